@@ -1,0 +1,75 @@
+"""The forms that PyTorch's arguments may take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .. import _core
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+Number: TypeAlias = bool | int | float
+Operand: TypeAlias = "Tensor | Number"
+DeviceLike: TypeAlias = _core.device | str | None
+DTypeLike: TypeAlias = _core.dtype | None
+Sizes: TypeAlias = int | Sequence[int]
+Dims: TypeAlias = int | Sequence[int] | None
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = tuple.__getitem__(self, index)
+        return Size(found) if isinstance(index, slice) else found
+
+    def __add__(self, other: tuple[Any, ...]) -> Size:
+        return Size(tuple.__add__(self, other))
+
+    def __repr__(self) -> str:
+        return f"tapegrad.Size({list(self)})"
+
+
+def sizes_of(arguments: tuple[Any, ...], keyword: Sequence[int] | None = None) -> Sequence[int]:
+    """Sizes given one by one, as one sequence, or by keyword."""
+    if keyword is not None:
+        if arguments:
+            raise TypeError("the sizes were given both by position and by keyword")
+        return keyword
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+
+
+def dims_of(dim: Dims) -> Sequence[int] | None:
+    """The dimensions to reduce, or None for all, which is also what an empty sequence means."""
+    if isinstance(dim, tuple | list):
+        return dim or None
+    return None if dim is None else (dim,)  # type: ignore[return-value]
+
+
+def wrap_dim(name: str, dim: int, rank: int) -> int:
+    """A dimension counted from the front. A zero-dimensional tensor takes 0 and -1."""
+    count = max(rank, 1)
+    if not -count <= dim < count:
+        raise IndexError(f"{name}: dimension {dim} is out of range: expected {-count} to {count - 1}")
+    return dim % count
+
+
+def size_along(name: str, input: Tensor, dim: int) -> int:
+    if input.ndim == 0:
+        raise IndexError(f"{name}: a zero-dimensional tensor has no dimension {dim}")
+    return input._shape[wrap_dim(name, dim, input.ndim)]
+
+
+def refuse(name: str, **given: object) -> None:
+    """Raises for any argument that is set, since none is ever ignored."""
+    for argument, value in given.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"{name}: tapegrad does not support the argument {argument}")

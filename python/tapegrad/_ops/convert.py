@@ -1,0 +1,76 @@
+"""Copies, conversions and overwriting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .arguments import DeviceLike, DTypeLike, Operand
+from .pointwise import named
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def clone(input: Tensor) -> Tensor:
+    """The same values in new memory. Gradients flow back through it."""
+    return _core.clone(input)
+
+
+def contiguous(input: Tensor) -> Tensor:
+    """The tensor itself if it is row-major without gaps, else a copy that is."""
+    return input if input.is_contiguous() else _core.contiguous(input)
+
+
+def destination(arguments: tuple[Any, ...], dtype: DTypeLike, device: DeviceLike) -> tuple[DTypeLike, DeviceLike]:
+    """What `to` was asked for: a dtype, a device, both, or another tensor's."""
+    for argument in arguments:
+        if isinstance(argument, _core.dtype):
+            dtype = argument
+        elif isinstance(argument, _core.TensorBase):
+            dtype, device = argument.dtype, argument.device
+        # A bool here is `non_blocking`.
+        elif argument is not None and not isinstance(argument, bool):
+            device = argument
+    return dtype, None if device is None else _core.device(device)
+
+
+def to(
+    input: Tensor,
+    *arguments: Any,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """The tensor with another dtype or device, or itself if nothing changes. Gradients flow back through it."""
+    dtype, device = destination(arguments, dtype, device)
+    if dtype in (None, input.dtype) and device in (None, input.device):
+        return _core.clone(input) if copy else input
+    return _core.to(input, dtype or input.dtype, device or input.device)
+
+
+def cast_method(name: str, dtype: _core.dtype) -> Callable[[Tensor], Tensor]:
+    return named(name, f"The tensor as {dtype._name}.", lambda input: to(input, dtype=dtype))
+
+
+def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    """Overwrites the tensor with `src`, broadcast, converted and moved as needed."""
+    _core.copy_(input, src)
+    return input
+
+
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Overwrites every element with one value."""
+    if not isinstance(value, _core.TensorBase):
+        _core.fill_(input, value)
+        return input
+    if value.ndim:
+        raise RuntimeError(f"fill_: the value must have no dimensions, but has the shape {value._shape}")
+    return copy_(input, value)
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Overwrites every element with 0."""
+    return fill_(input, 0)

@@ -1,0 +1,85 @@
+"""Sharing memory with NumPy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+_NUMPY_TYPES: dict[_core.dtype, np.dtype[Any]] = {
+    dtype: np.dtype(dtype._name)
+    for dtype in (
+        _core.bool_,
+        _core.uint8,
+        _core.int8,
+        _core.int32,
+        _core.int64,
+        _core.float16,
+        _core.float32,
+        _core.float64,
+    )
+}
+_OUR_TYPES = {theirs: ours for ours, theirs in _NUMPY_TYPES.items()}
+
+
+def from_numpy(ndarray: NDArray[Any]) -> Tensor:
+    """A tensor on the array's own memory.
+
+    It is a copy only if the array is read-only, misaligned, byte-swapped or negatively strided.
+    """
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, but got {type(ndarray).__name__}")
+    array, native = np.asarray(ndarray), ndarray.dtype.newbyteorder("=")
+    if native not in _OUR_TYPES:
+        known = ", ".join(map(str, _OUR_TYPES))
+        raise TypeError(f"cannot convert a NumPy array of {array.dtype}: use astype() to make it one of {known}")
+    if array.size == 0:
+        return _core.empty(array.shape, _OUR_TYPES[native], None)
+    usable = array.flags.writeable and array.flags.aligned and array.dtype.isnative
+    if not usable or any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        array = np.array(array, dtype=native, order="C")
+    strides = [stride // array.itemsize for stride in array.strides]
+    return _core.from_address(array.__array_interface__["data"][0], _OUR_TYPES[native], array.shape, strides, array)
+
+
+class _Exported:
+    """Describes a tensor's memory to NumPy, and keeps it alive."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor._address, False),
+            "typestr": _NUMPY_TYPES[tensor.dtype].str,
+            "shape": tensor._shape,
+            "strides": tuple(stride * tensor.dtype.itemsize for stride in tensor._strides),
+        }
+        self._tensor = tensor
+
+
+def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
+    """An array on the tensor's own memory. With `force`, it detaches and copies to the CPU as needed."""
+    if force:
+        input = _core.to(input.detach(), input.dtype, None)
+    if input.requires_grad and _core.is_grad_enabled():
+        raise RuntimeError("numpy() cannot be called on a tensor that requires grad: use tensor.detach().numpy()")
+    if input._address is None:
+        raise TypeError(f"a tensor on {input.device} cannot become a NumPy array: use tensor.cpu() first")
+    if input.dtype not in _NUMPY_TYPES:
+        raise TypeError(f"NumPy has no {input.dtype._name}: use tensor.float() first")
+    return np.asarray(_Exported(input.detach()))
+
+
+def host_values(input: Tensor) -> NDArray[Any]:
+    """The values for reading, whatever the device and dtype."""
+    return numpy(_core.to(input.detach(), _core.float32 if input.dtype is _core.bfloat16 else input.dtype, None))
+
+
+def tolist(input: Tensor) -> Any:
+    """The values as nested lists of Python numbers."""
+    return host_values(input).tolist()

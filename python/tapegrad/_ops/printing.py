@@ -1,0 +1,64 @@
+"""A tensor as text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .exchange import host_values
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+_SHOWN_WHOLE = 1000
+_EDGE = 3
+
+
+def _corners(input: Tensor) -> Tensor:
+    """What a summary shows of a large tensor, around one spare position that NumPy will elide."""
+    for dim, size in enumerate(input._shape):
+        if size > 2 * _EDGE + 1:
+            head, tail = _core.slice(input, dim, 0, _EDGE, 1), _core.slice(input, dim, size - _EDGE, _EDGE, 1)
+            input = _core.cat([head, _core.slice(input, dim, 0, 1, 1), tail], dim)
+    return input
+
+
+def _float_format(values: NDArray[Any]) -> Callable[[Any], str]:
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)]).astype(np.float64)
+    whole = bool(np.all(sizes == np.floor(sizes)))
+    if sizes.size and (sizes.max() > 1e8 or sizes.max() / 1000 > sizes.min() or sizes.min() < 1e-4):
+        pattern = "{:.4e}"
+    else:
+        pattern = "{:.0f}." if whole else "{:.4f}"
+
+    def text(value: Any) -> str:
+        return pattern.format(value) if np.isfinite(value) else str(value)
+
+    width = max((len(text(value)) for value in values.flat), default=0)
+    return lambda value: text(value).rjust(width)
+
+
+def describe(input: Tensor) -> str:
+    """PyTorch's `repr`: the values, then whatever is not the default."""
+    summarised = input.numel() > _SHOWN_WHOLE
+    values = host_values(_corners(input.detach()) if summarised else input)
+    formatter: Any = {"float_kind": _float_format(values)} if input.dtype.is_floating_point else None
+    threshold = 0 if summarised else _SHOWN_WHOLE
+    parts = [
+        np.array2string(
+            values, 80, separator=", ", prefix="tensor(", formatter=formatter, threshold=threshold, edgeitems=_EDGE
+        )
+    ]
+    if input.device.type != "cpu":
+        parts.append(f"device='{input.device}'")
+    if input.numel() == 0 and input.ndim != 1:
+        parts.append(f"size={input._shape}")
+    if input.dtype not in ((_core.float32, _core.int64, _core.bool_) if input.numel() else (_core.float32,)):
+        parts.append(f"dtype={input.dtype}")
+    if input.requires_grad:
+        parts.append("requires_grad=True" if input.is_leaf else f"grad_fn={input.grad_fn}")
+    return f"tensor({', '.join(parts)})"

@@ -1,0 +1,34 @@
+"""Threads, devices and memory."""
+
+from typing import Any
+
+from . import _core
+from ._ops.arguments import DeviceLike
+
+
+def get_num_threads() -> int:
+    """How many threads the CPU kernels use."""
+    return _core.get_num_threads()
+
+
+def set_num_threads(count: int, /) -> None:
+    """Sets how many threads the CPU kernels use. Results have the same bits for any number."""
+    if count < 1:
+        raise RuntimeError(f"set_num_threads: expected a positive number, but got {count}")
+    _core.set_num_threads(count)
+
+
+def best_device() -> _core.device:
+    """A hardware GPU if there is one, else the CPU; never a software adapter."""
+    return _core.best_device()
+
+
+def memory_stats(device: DeviceLike = None) -> dict[str, int]:
+    """A device's `live_bytes`, `peak_bytes` and `pooled_bytes`, its count of `allocations`, and how many
+    of those were `system_allocations`, which the pool could not supply."""
+    return _core.memory_stats(device)
+
+
+def compile(model: Any = None, **options: object) -> Any:
+    """Returns its argument: tapegrad is eager, and has no compiler to wait for."""
+    return (lambda decorated: decorated) if model is None else model

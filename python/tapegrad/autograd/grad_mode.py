@@ -1,0 +1,94 @@
+"""Turning the tape on and off. The mode belongs to the thread."""
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, Self, TypeVar, cast
+
+from .. import _core
+
+__all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops are being recorded."""
+    return _core.is_grad_enabled()
+
+
+class _GradMode:
+    """A context manager, and a decorator of functions and generators."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._previous: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(_core.is_grad_enabled())
+        _core.set_grad_enabled(self._enabled)
+
+    def __exit__(self, *exception: object) -> None:
+        _core.set_grad_enabled(self._previous.pop())
+
+    def __call__(self, function: _F) -> _F:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with _GradMode(self._enabled):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            # The mode holds while the generator runs, and not while its caller does.
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with _GradMode(self._enabled):
+                        item = resume(sent)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as thrown:
+                    resume, sent = generator.throw, thrown
+
+        return cast(_F, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
+
+
+class _FixedMode(_GradMode):
+    """A mode that also decorates without parentheses."""
+
+    _ENABLED: bool
+
+    def __new__(cls, function: Any = None) -> Self:
+        return super().__new__(cls) if function is None else cast(Self, cls()(function))
+
+    def __init__(self) -> None:
+        super().__init__(self._ENABLED)
+
+
+class no_grad(_FixedMode):
+    """Records nothing inside the block or the decorated function."""
+
+    _ENABLED = False
+
+
+class enable_grad(_FixedMode):
+    """Records again inside `no_grad`."""
+
+    _ENABLED = True
+
+
+class set_grad_enabled(_GradMode):
+    """Sets the mode at once; as a context manager or a decorator, only for that long."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._previous:
+            super().__enter__()
+
+    def __call__(self, function: _F) -> _F:
+        self.__exit__()
+        return super().__call__(function)

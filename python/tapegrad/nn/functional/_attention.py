@@ -1,0 +1,23 @@
+"""Attention."""
+
+from ... import _core
+from ..._tensor import Tensor
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """softmax(query @ key.T * scale + mask) @ value, in memory linear in the context.
+
+    The operands are (..., heads, positions, size). A bool mask is true where a query may look, and a
+    float one is added to the scores. A query that may look nowhere gets zeros.
+    """
+    return _core.attention(query, key, value, attn_mask, scale, is_causal, dropout_p, enable_gqa, 0, None, None)

@@ -1,0 +1,32 @@
+"""Linear maps and lookup tables."""
+
+from ... import _core
+from ..._ops.arguments import refuse
+from ..._ops.pointwise import where
+from ..._tensor import Tensor
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input @ weight.T + bias."""
+    return _core.linear(input, weight, bias)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The weight's row for each id. The row at `padding_idx` gets no gradient."""
+    refuse("embedding", max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+    rows = _core.embedding(weight, input)
+    if padding_idx is None:
+        return rows
+    if not -len(weight) <= padding_idx < len(weight):
+        raise IndexError(f"embedding: padding_idx {padding_idx} is out of range for {len(weight)} rows")
+    return (
+        where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows) if rows.requires_grad else rows
+    )

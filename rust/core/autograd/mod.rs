@@ -1,0 +1,24 @@
+//! Tensors and the tape.
+//!
+//! Tensors own the graph, through their nodes' edges: there is no registry, so a graph is freed
+//! when its last tensor goes, and threads share nothing that they did not choose to.
+//!
+//! Gradients are themselves tensors, so the backward pass calls a few of the methods that `ops`
+//! adds to [`Tensor`]. That is the one place where this module looks down the list.
+
+mod engine;
+mod hooks;
+mod mode;
+mod node;
+mod record;
+mod region;
+mod tensor;
+mod view;
+
+pub use engine::{BackwardOptions, backward, grad};
+pub use hooks::HookHandle;
+pub use mode::{GradMode, is_grad_enabled, no_grad, set_grad_enabled};
+pub use node::Node;
+pub(crate) use record::{Grads, Pass, Saved, grads, is_recorded, record, record_many};
+pub(crate) use region::Region;
+pub use tensor::Tensor;

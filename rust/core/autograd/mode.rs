@@ -1,0 +1,40 @@
+//! Whether this thread records ops on the tape.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+thread_local! {
+    static ENABLED: Cell<bool> = const { Cell::new(true) };
+}
+
+pub fn is_grad_enabled() -> bool {
+    ENABLED.get()
+}
+
+pub fn set_grad_enabled(enabled: bool) {
+    ENABLED.set(enabled);
+}
+
+/// Holds this thread's grad mode until it is dropped.
+#[must_use]
+pub struct GradMode {
+    previous: bool,
+    this_thread_only: PhantomData<*const ()>,
+}
+
+impl GradMode {
+    pub fn set(enabled: bool) -> Self {
+        Self { previous: ENABLED.replace(enabled), this_thread_only: PhantomData }
+    }
+}
+
+impl Drop for GradMode {
+    fn drop(&mut self) {
+        ENABLED.set(self.previous);
+    }
+}
+
+/// Stops recording until the guard is dropped.
+pub fn no_grad() -> GradMode {
+    GradMode::set(false)
+}

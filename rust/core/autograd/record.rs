@@ -1,0 +1,195 @@
+//! How an op puts itself on the tape, and saves what its gradient rule reads.
+
+use super::node::{Edge, Edges, Form, Kind, Node, Rule};
+use super::{BackwardOptions, Tensor, grad, is_grad_enabled};
+use crate::Result;
+use crate::array::{Array, Shown};
+use smallvec::SmallVec;
+use std::cell::Cell;
+use std::sync::{Arc, Mutex};
+
+/// One for each input, or `None`. The engine sums broadcast dimensions and converts types and devices.
+pub(crate) type Grads = SmallVec<[Option<Tensor>; 3]>;
+
+/// Builds [`Grads`] from one expression for each input, evaluating only those that are needed.
+macro_rules! grads {
+    ($pass:expr; $($grad:expr),*) => {{
+        let mut grads = $crate::autograd::Grads::new();
+        $(grads.push(if $pass.needs(grads.len()) { Some($grad) } else { None });)*
+        Ok(grads)
+    }};
+}
+pub(crate) use grads;
+
+/// A value kept for the backward pass, which refuses to be read once it has been edited in place.
+pub(crate) struct Saved {
+    array: Array,
+    version: u64,
+    origin: Origin,
+}
+
+enum Origin {
+    Input(Option<Edge>),
+    /// An edge to the node itself would be a cycle.
+    Output(usize),
+}
+
+/// What an op sees while it is being recorded.
+pub(crate) struct Tape<'a> {
+    edges: &'a Edges,
+    outputs: &'a [Array],
+    saves: Cell<bool>,
+}
+
+impl Tape<'_> {
+    pub fn needs(&self, input: usize) -> bool {
+        self.edges[input].is_some()
+    }
+
+    fn keep(&self, array: Array, origin: Origin) -> Saved {
+        self.saves.set(true);
+        Saved { version: array.version(), array, origin }
+    }
+
+    pub fn save(&self, tensor: &Tensor) -> Saved {
+        self.keep(tensor.array(), Origin::Input(tensor.edge()))
+    }
+
+    pub fn save_output(&self, index: usize) -> Saved {
+        self.keep(self.outputs[index].clone(), Origin::Output(index))
+    }
+}
+
+/// What a gradient rule sees.
+pub(crate) struct Pass<'a> {
+    pub(super) node: &'a Arc<Node>,
+    pub(super) needs: &'a [bool],
+    /// One for each output; at least one is there.
+    pub grads: &'a [Option<Tensor>],
+}
+
+impl Pass<'_> {
+    /// The gradient of an op's only output.
+    pub fn grad(&self) -> &Tensor {
+        self.grads[0].as_ref().expect("a rule runs only when it has a gradient")
+    }
+
+    pub fn needs(&self, input: usize) -> bool {
+        self.needs[input]
+    }
+
+    /// The saved value, in its place on the tape, so that a rule can itself be differentiated.
+    pub fn load(&self, saved: &Saved) -> Result<Tensor> {
+        let array = &saved.array;
+        ensure!(
+            array.version() == saved.version,
+            Runtime,
+            "backward of {}: a {} tensor of shape {} that it needs has been modified by an inplace operation since the \
+             forward pass (version {}, expected {}). Edit a clone, and call backward() before the optimizer's step()",
+            self.node.name(),
+            array.dtype(),
+            Shown(array.shape()),
+            array.version(),
+            saved.version
+        );
+        let edge = match &saved.origin {
+            _ if !is_grad_enabled() => None,
+            Origin::Input(edge) => edge.clone(),
+            Origin::Output(output) => Some(Edge { node: self.node.clone(), output: *output }),
+        };
+        Ok(Tensor::with_edge(array.clone(), edge))
+    }
+
+    /// Loads a value that was saved because the gradient now being taken reads it.
+    pub fn load_kept(&self, saved: &Option<Saved>) -> Result<Tensor> {
+        self.load(saved.as_ref().expect("an op saves what the gradients that it needs will read"))
+    }
+
+    /// Loads an input that the op can go without.
+    pub fn load_optional(&self, saved: &Option<Saved>) -> Result<Option<Tensor>> {
+        saved.as_ref().map(|saved| self.load(saved)).transpose()
+    }
+
+    /// A fused op's gradients by way of its composite twin, which can be differentiated again.
+    /// The op's inputs are the `required` ones and then the `optional` ones.
+    pub fn through_twin<const N: usize, const M: usize>(
+        &self,
+        required: [&Tensor; N],
+        optional: [Option<&Tensor>; M],
+        twin: impl FnOnce([&Tensor; N], [Option<&Tensor>; M]) -> Result<Tensor>,
+    ) -> Result<Grads> {
+        // Fresh nodes keep two inputs apart when they are one tensor, and end the inner pass there.
+        let (required, optional) = (required.map(Tensor::alias), optional.map(|input| input.map(Tensor::alias)));
+        let (required, optional) = (required.each_ref(), optional.each_ref().map(Option::as_ref));
+        let inputs = required.into_iter().map(Some).chain(optional);
+        let wanted: Vec<_> =
+            inputs.zip(self.needs).filter(|(_, needed)| **needed).filter_map(|(input, _)| input.cloned()).collect();
+        let options = BackwardOptions { retain_graph: true, create_graph: true };
+        let mut found = grad(&[(twin(required, optional)?, Some(self.grad().clone()))], &wanted, options)?.into_iter();
+        Ok(self.needs.iter().map(|&needed| if needed { found.next().flatten() } else { None }).collect())
+    }
+}
+
+/// Whether an op on these inputs goes on the tape.
+pub(crate) fn is_recorded(inputs: &[Option<&Tensor>]) -> bool {
+    is_grad_enabled() && inputs.iter().flatten().any(|input| input.requires_grad())
+}
+
+/// The node for an op, whose `rule` saves what it needs and returns its gradient function.
+pub(super) fn node<R>(name: &'static str, edges: Edges, outputs: &[Array], rule: impl FnOnce(&Tape) -> R) -> Arc<Node>
+where
+    R: Fn(&Pass) -> Result<Grads> + Send + Sync + 'static,
+{
+    let tape = Tape { edges: &edges, outputs, saves: Cell::new(false) };
+    let rule: Rule = Arc::new(rule(&tape));
+    let kind = Kind::Op { rule: Mutex::new(Some(rule)), saves: tape.saves.get() };
+    Node::new(name, edges, outputs.iter().map(Form::of).collect(), kind)
+}
+
+fn edges_of(inputs: &[Option<&Tensor>], outputs: &[Array]) -> Option<Edges> {
+    if !is_grad_enabled() || !outputs.iter().any(|output| output.dtype().is_float()) {
+        return None;
+    }
+    Some(inputs.iter().map(|input| input.and_then(Tensor::edge)).collect::<Edges>())
+        .filter(|edges| edges.iter().any(Option::is_some))
+}
+
+/// Wraps an op's result. `rule` is called only if the op goes on the tape.
+pub(crate) fn record<R>(
+    name: &'static str,
+    inputs: &[Option<&Tensor>],
+    output: Array,
+    rule: impl FnOnce(&Tape) -> R,
+) -> Tensor
+where
+    R: Fn(&Pass) -> Result<Grads> + Send + Sync + 'static,
+{
+    let outputs = std::slice::from_ref(&output);
+    let edge = edges_of(inputs, outputs).map(|edges| Edge { node: node(name, edges, outputs, rule), output: 0 });
+    Tensor::with_edge(output, edge)
+}
+
+/// [`record`], for an op with any number of results.
+pub(crate) fn record_many<R>(
+    name: &'static str,
+    inputs: &[Option<&Tensor>],
+    outputs: Vec<Array>,
+    rule: impl FnOnce(&Tape) -> R,
+) -> Vec<Tensor>
+where
+    R: Fn(&Pass) -> Result<Grads> + Send + Sync + 'static,
+{
+    let node = edges_of(inputs, &outputs).map(|edges| node(name, edges, &outputs, rule));
+    let wrap = |(output, array): (usize, Array)| {
+        let edge = node.clone().filter(|_| array.dtype().is_float()).map(|node| Edge { node, output });
+        Tensor::with_edge(array, edge)
+    };
+    outputs.into_iter().enumerate().map(wrap).collect()
+}
+
+impl Tensor {
+    /// The same memory under a node of its own.
+    fn alias(&self) -> Tensor {
+        record("alias", &[Some(self)], self.array(), |_| |pass: &Pass| grads![pass; pass.grad().clone()])
+    }
+}

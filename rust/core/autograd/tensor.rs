@@ -1,0 +1,209 @@
+//! An array with its place on the tape.
+
+use super::node::{Edge, Form, Kind, Node};
+use super::view::View;
+use crate::array::{Array, Dims, Shown};
+use crate::device::lock;
+use crate::{DType, Device, Element, Result, Scalar};
+use smallvec::smallvec;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+/// A handle: clones are the same tensor, with the same gradient.
+#[derive(Clone)]
+pub struct Tensor(Arc<Mutex<State>>);
+
+pub(super) struct State {
+    pub array: Array,
+    /// The op that made it or, for a leaf, its own node, which outlives `requires_grad` for its hooks' sake.
+    pub edge: Option<Edge>,
+    pub requires_grad: bool,
+    pub grad: Option<Tensor>,
+    pub view: View,
+    /// How many times an in-place edit has replaced `edge`. Its views watch this.
+    pub rewrites: u64,
+}
+
+#[derive(Clone)]
+pub(super) struct WeakTensor(Weak<Mutex<State>>);
+
+impl WeakTensor {
+    pub fn upgrade(&self) -> Option<Tensor> {
+        self.0.upgrade().map(Tensor)
+    }
+}
+
+impl From<Array> for Tensor {
+    fn from(array: Array) -> Self {
+        Self::with_edge(array, None)
+    }
+}
+
+impl Tensor {
+    pub(super) fn with_edge(array: Array, edge: Option<Edge>) -> Self {
+        let requires_grad = edge.is_some();
+        Self(Arc::new(Mutex::new(State { array, edge, requires_grad, grad: None, view: View::None, rewrites: 0 })))
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0)
+    }
+
+    pub(super) fn downgrade(&self) -> WeakTensor {
+        WeakTensor(Arc::downgrade(&self.0))
+    }
+
+    /// Where this tensor's gradient goes, if it needs one.
+    pub(super) fn edge(&self) -> Option<Edge> {
+        let state = self.current_state();
+        state.edge.as_ref().filter(|_| state.requires_grad).cloned()
+    }
+
+    /// Whether both are handles to one tensor.
+    pub fn is(&self, other: &Tensor) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Equal for handles to one tensor, while it lives.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Whether this handle is the only way to the memory, so that it may be written or kept.
+    pub(super) fn is_sole_owner(&self) -> bool {
+        let state = self.state();
+        Arc::strong_count(&self.0) == 1 && state.array.is_sole_owner() && state.array.layout().is_dense()
+    }
+
+    pub fn array(&self) -> Array {
+        self.state().array.clone()
+    }
+
+    pub fn shape(&self) -> Dims {
+        self.state().array.shape().into()
+    }
+
+    pub fn ndim(&self) -> usize {
+        self.state().array.shape().len()
+    }
+
+    pub fn numel(&self) -> usize {
+        self.state().array.numel()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.state().array.dtype()
+    }
+
+    pub fn device(&self) -> Device {
+        self.state().array.device()
+    }
+
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.array().to_vec()
+    }
+
+    pub fn item(&self) -> Result<Scalar> {
+        self.array().item()
+    }
+
+    pub fn requires_grad(&self) -> bool {
+        self.current_state().requires_grad
+    }
+
+    /// The recorded op that made this tensor. A leaf has none.
+    pub fn grad_fn(&self) -> Option<Arc<Node>> {
+        self.edge().map(|edge| edge.node).filter(|node| !node.is_leaf())
+    }
+
+    pub fn is_leaf(&self) -> bool {
+        self.grad_fn().is_none()
+    }
+
+    /// The same memory, off the tape.
+    pub fn detach(&self) -> Tensor {
+        self.array().into()
+    }
+
+    pub fn set_requires_grad(&self, required: bool) -> Result<()> {
+        if !self.is_leaf() {
+            ensure!(
+                required,
+                Runtime,
+                "requires_grad can only be turned off on a leaf: use detach() for a computed tensor"
+            );
+            return Ok(());
+        }
+        let dtype = self.dtype();
+        ensure!(
+            !required || dtype.is_float(),
+            Runtime,
+            "only floating-point tensors can require gradients, not {dtype}"
+        );
+        let mut state = self.state();
+        state.requires_grad = required;
+        if required {
+            // A view that becomes a leaf is a base from here on.
+            let _old_base = std::mem::take(&mut state.view);
+            if state.edge.is_none() {
+                state.edge = Some(self.leaf_edge(&state.array));
+            }
+            drop(state);
+        }
+        Ok(())
+    }
+
+    fn leaf_edge(&self, array: &Array) -> Edge {
+        let kind = Kind::Leaf { tensor: self.downgrade(), adding: Mutex::new(()) };
+        Edge { node: Node::new("leaf", smallvec![], smallvec![Form::of(array)], kind), output: 0 }
+    }
+
+    /// Replaces the values, and with them perhaps the shape, type or device, while every handle
+    /// stays this tensor: that is how tied weights stay tied when a model moves.
+    pub fn set_array(&self, array: Array) -> Result<()> {
+        let reformed = Form::of(&array) != Form::of(&self.array());
+        ensure!(!reformed || self.is_leaf(), Runtime, "only a leaf's data can change its shape, dtype or device");
+        ensure!(
+            array.dtype().is_float() || !self.requires_grad(),
+            Runtime,
+            "a tensor that requires a gradient cannot hold {}",
+            array.dtype()
+        );
+        let mut state = self.state();
+        if reformed && let Some(edge) = &mut state.edge {
+            let old = std::mem::replace(edge, self.leaf_edge(&array));
+            *lock(&edge.node.hooks) = lock(&old.node.hooks).clone();
+        }
+        let _old = (std::mem::replace(&mut state.array, array), std::mem::take(&mut state.view));
+        drop(state);
+        Ok(())
+    }
+
+    pub fn grad(&self) -> Option<Tensor> {
+        self.state().grad.clone()
+    }
+
+    pub fn set_grad(&self, grad: Option<Tensor>) -> Result<()> {
+        if let Some(grad) = &grad {
+            ensure!(!grad.is(self), Runtime, "a tensor cannot be its own gradient");
+            ensure!(
+                Form::of(&grad.array()) == Form::of(&self.array()),
+                Runtime,
+                "the gradient {grad:?} does not match its tensor, {self:?}"
+            );
+        }
+        let _old = std::mem::replace(&mut self.state().grad, grad);
+        Ok(())
+    }
+
+    pub fn clear_grad(&self) {
+        let _old = self.state().grad.take();
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let array = self.array();
+        write!(f, "{} {} on {}", Shown(array.shape()), array.dtype(), array.device())
+    }
+}

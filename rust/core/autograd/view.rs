@@ -1,0 +1,117 @@
+//! Views remember their base, so that an in-place edit can rewrite the history of both.
+
+use super::node::Edge;
+use super::record::{Pass, grads, is_recorded, node};
+use super::tensor::State;
+use super::{Region, Tensor, is_grad_enabled};
+use crate::Result;
+use crate::array::Array;
+use smallvec::smallvec;
+use std::sync::MutexGuard;
+
+#[derive(Clone, Default)]
+pub(super) enum View {
+    #[default]
+    None,
+    /// `base` is never itself a view. The view's edge dates from `base`'s `rewrites`th history.
+    Of { base: Tensor, rewrites: u64 },
+    /// Made under `no_grad`. It keeps no base, so an edit through it cannot be recorded.
+    Untracked { base_required_grad: bool },
+}
+
+impl Tensor {
+    /// Marks a fresh tensor as a view of `source`.
+    pub(crate) fn viewing(self, source: &Tensor) -> Tensor {
+        let view = {
+            let state = source.current_state();
+            match &state.view {
+                View::Untracked { .. } => state.view.clone(),
+                _ if !is_grad_enabled() => View::Untracked { base_required_grad: state.requires_grad },
+                View::Of { .. } => state.view.clone(),
+                View::None => View::Of { base: source.clone(), rewrites: state.rewrites },
+            }
+        };
+        self.state().view = view;
+        self
+    }
+
+    /// The state, with a view's edge brought up to date with its base's history.
+    pub(super) fn current_state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        let View::Of { base, rewrites } = &state.view else { return state };
+        let base_state = base.state();
+        if base_state.rewrites == *rewrites || !base_state.array.shares_storage(&state.array) {
+            drop(base_state);
+            return state;
+        }
+        let region = Region::new(base_state.array.layout(), state.array.layout());
+        let edges = smallvec![base_state.edge.clone()];
+        let view = View::Of { base: base.clone(), rewrites: base_state.rewrites };
+        drop(base_state);
+        let rule = move |pass: &Pass| grads![pass; region.embed(pass.grad())?];
+        let node = node("view", edges, std::slice::from_ref(&state.array), |_| rule);
+        let stale = state.edge.replace(Edge { node, output: 0 });
+        (state.view, state.requires_grad) = (view, true);
+        // The old history may own foreign objects, which must not be dropped under a lock.
+        drop(state);
+        drop(stale);
+        self.state()
+    }
+
+    /// Runs `write`, which gives this tensor the values of `source` (or constants), and makes the
+    /// tape say so. With `independent`, the old values' history gets a zero gradient; without it,
+    /// `source` was computed from them and carries their gradient.
+    pub(crate) fn overwrite(
+        &self,
+        name: &'static str,
+        source: Option<&Tensor>,
+        independent: bool,
+        write: impl FnOnce(&Array) -> Result<()>,
+    ) -> Result<()> {
+        let array = self.array();
+        ensure!(
+            !array.layout().may_repeat(),
+            Runtime,
+            "{name}: several elements of the tensor share one place in memory: clone() it first"
+        );
+        let view = self.current_state().view.clone();
+        let hidden_base = is_grad_enabled() && matches!(view, View::Untracked { base_required_grad: true });
+        if !array.dtype().is_float() || !(hidden_base || is_recorded(&[Some(self), source])) {
+            array.mark_written();
+            return write(&array);
+        }
+        let base = match &view {
+            View::Untracked { .. } => {
+                bail!(Runtime, "{name}: a view that was made under no_grad cannot be edited in place with gradients on")
+            }
+            View::Of { base, .. } if base.array().shares_storage(&array) => base,
+            _ => self,
+        };
+        let (whole, old_edge) = (base.array(), base.edge());
+        ensure!(
+            !old_edge.as_ref().is_some_and(|edge| edge.node.is_leaf()),
+            Runtime,
+            "{name}: a leaf that requires a gradient, or a view of one, cannot be edited in place: do it under no_grad()"
+        );
+        ensure!(
+            !whole.layout().may_repeat(),
+            Runtime,
+            "{name}: several elements of the view's base share one place in memory: clone() it first"
+        );
+        let region = (!base.is(self)).then(|| Region::new(whole.layout(), array.layout()));
+        let edges = smallvec![old_edge.filter(|_| independent || region.is_some()), source.and_then(Tensor::edge)];
+        array.mark_written();
+        write(&array)?;
+
+        let rule = move |pass: &Pass| match &region {
+            Some(region) => grads![pass; region.erase(pass.grad())?, region.extract(pass.grad())?],
+            None => grads![pass; pass.grad().zeros_like()?, pass.grad().clone()],
+        };
+        let edge = Edge { node: node(name, edges, std::slice::from_ref(&whole), |_| rule), output: 0 };
+        let mut state = base.state();
+        let _old = state.edge.replace(edge);
+        (state.requires_grad, state.rewrites) = (true, state.rewrites + 1);
+        drop(state);
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! Tiled attention on `[batch, heads, positions, size]` arrays, in f32. No size is 0.
+
+use super::launch::{Access, ELEMENT_COST, Launch, Shader, shader};
+use super::random::pass_dropout;
+use crate::array::{Array, Layout};
+use crate::{DType, Device, Result};
+use std::ops::Range;
+use tapegrad_kernels::attention::{self as kernel, Options};
+use tapegrad_kernels::random::Dropout;
+
+/// The largest head that the fused kernels take.
+pub(crate) const MAX_HEAD_SIZE: usize = 512;
+/// The side of the GPU's tile of scores.
+const TILE: usize = 16;
+
+pub(crate) struct Attention {
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Option<Array>,
+    options: Options,
+}
+
+fn with_contiguous_rows(array: &Array) -> Result<Array> {
+    match array.dtype() == DType::F32 && (array.strides()[3] == 1 || array.shape()[3] == 1) {
+        true => Ok(array.clone()),
+        false => array.packed(DType::F32),
+    }
+}
+
+/// An array like `model` but for its head size. If `model` is a transposed
+/// `[batch, positions, heads, size]`, so is this, and transposing it back costs no copy.
+fn laid_out_like(model: &Array, size: usize) -> Result<Array> {
+    let (shape, strides) = (model.shape(), model.strides());
+    let order = if strides[2] > strides[1] && strides[1] > 0 { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
+    Array::with_layout(
+        Layout::dense(&[shape[0], shape[1], shape[2], size], order.into_iter()),
+        DType::F32,
+        model.device(),
+    )
+}
+
+/// What one GPU launch reads and writes, besides the query, the key and the mask.
+struct Pass<'a> {
+    entry: &'static str,
+    value: &'a Array,
+    grad: Option<&'a Array>,
+    stats: Access<'a>,
+    out: &'a Array,
+    second_out: Option<&'a Array>,
+}
+
+impl Attention {
+    /// The mask is additive, and broadcasts to `[batch, heads, queries, keys]`.
+    pub fn new([query, key, value]: [&Array; 3], mask: Option<&Array>, options: Options) -> Result<Self> {
+        let scores = [query.shape()[0], query.shape()[1], query.shape()[2], key.shape()[2]];
+        let mask = mask.map(|mask| mask.cast(DType::F32)).transpose()?.map(|mask| mask.expand(&scores));
+        Ok(Self {
+            query: with_contiguous_rows(query)?,
+            key: with_contiguous_rows(key)?,
+            value: with_contiguous_rows(value)?,
+            mask,
+            options,
+        })
+    }
+
+    fn kernel(&self) -> kernel::Attention<'_> {
+        let (query, key, value) = (self.query.strided(), self.key.strided(), self.value.strided());
+        kernel::Attention { query, key, value, mask: self.mask.as_ref().map(Array::strided), options: self.options }
+    }
+
+    fn query_rows(&self) -> usize {
+        self.query.shape()[..3].iter().product()
+    }
+
+    /// The result, and the statistics that `backward` needs.
+    pub fn forward(&self) -> Result<(Array, Array)> {
+        let out = laid_out_like(&self.query, self.value.shape()[3])?;
+        let mut stats = out.sibling(&[self.query_rows(), 2])?;
+        if out.device() == Device::Cpu {
+            self.kernel().forward(out.strided(), stats.values_mut());
+        } else {
+            let pass = Pass {
+                entry: "forward",
+                value: &self.value,
+                grad: None,
+                stats: Access::Write(&stats),
+                out: &out,
+                second_out: None,
+            };
+            self.sweep(&pass, self.key.shape()[2], 1)?;
+        }
+        Ok((out, stats))
+    }
+
+    /// The gradients of the query, the key and the value.
+    pub fn backward(&self, result: &Array, stats: &Array, grad: &Array) -> Result<[Array; 3]> {
+        let grad = with_contiguous_rows(grad)?;
+        let like = |input: &Array| laid_out_like(input, input.shape()[3]);
+        let grads = [like(&self.query)?, like(&self.key)?, like(&self.value)?];
+        if grad.device() == Device::Cpu {
+            self.kernel().backward(
+                result.strided(),
+                stats.values(),
+                grad.strided(),
+                grads.each_ref().map(Array::strided),
+            );
+            return Ok(grads);
+        }
+        let extended = stats.sibling(&[self.query_rows(), 3])?;
+        let pass = Pass {
+            entry: "prepare_backward",
+            value: result,
+            grad: Some(&grad),
+            stats: Access::Read(stats),
+            out: &extended,
+            second_out: None,
+        };
+        self.launch(&pass, 0..0, 0).run(self.query_rows().div_ceil(64), 64 * result.shape()[3] * ELEMENT_COST)?;
+        let pass =
+            Pass { entry: "query_grad", value: &self.value, stats: Access::Read(&extended), out: &grads[0], ..pass };
+        self.sweep(&pass, self.key.shape()[2], 1)?;
+        let pass = Pass { entry: "key_and_value_grads", out: &grads[1], second_out: Some(&grads[2]), ..pass };
+        self.sweep(&pass, self.query.shape()[2], self.query.shape()[1] / self.key.shape()[1])?;
+        Ok(grads)
+    }
+
+    /// Runs a workgroup for each tile of the output's rows, over `positions` of the other side for
+    /// each of `members` heads, in spans short enough to bound a thread's loops.
+    fn sweep(&self, pass: &Pass, positions: usize, members: usize) -> Result<()> {
+        let size = self.key.shape()[3].max(self.value.shape()[3]);
+        let step = TILE * (64 / size.div_ceil(64));
+        let shape = pass.out.shape();
+        for member in 0..members {
+            for first in (0..positions).step_by(step) {
+                let span = first..positions.min(first + step);
+                let cost = 16 * TILE * span.len() * size;
+                self.launch(pass, span, member).run(shape[0] * shape[1] * shape[2].div_ceil(TILE), cost)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn launch<'a>(&'a self, pass: &Pass<'a>, span: Range<usize>, member: usize) -> Launch<'a> {
+        static SHADER: Shader = shader!("math", "threefry", "attention_tiles", "attention");
+        let (options, shape) = (&self.options, self.query.shape());
+        let mut launch = Launch::new(&SHADER, pass.entry);
+        launch.constant("KEY_SIZE", shape[3]).constant("VALUE_SIZE", self.value.shape()[3]);
+        launch.flag("CAUSAL", options.causal).flag("WINDOWED", options.window.is_some());
+        launch.flag("CAPPED", options.soft_cap.is_some()).flag("DROPOUT", options.dropout.is_some());
+        launch
+            .count("batches", shape[0])
+            .count("heads", shape[1])
+            .count("heads_per_key", shape[1] / self.key.shape()[1]);
+        launch
+            .count("queries", shape[2])
+            .count("keys", self.key.shape()[2])
+            .count("query_offset", options.query_offset);
+        launch
+            .count("window", options.window.unwrap_or(0))
+            .f32("scale", options.scale as f32)
+            .f32("cap", options.soft_cap.unwrap_or(1.0) as f32);
+        launch.count("span_start", span.start).count("span_end", span.end).count("member", member);
+        launch.u32("resume", (span.start > 0 || member > 0).into());
+        pass_dropout(&mut launch, options.dropout.unwrap_or(Dropout::new(0.0, 0)));
+        launch.float("stats", pass.stats).float("mask", Access::read(self.mask.as_ref()));
+        launch.dims("mask_strides", self.mask.as_ref().map_or(&[], Array::strides));
+        for (name, strides_name, array, access) in [
+            ("query", "query_strides", Some(&self.query), Access::Read as fn(&'a Array) -> Access<'a>),
+            ("key", "key_strides", Some(&self.key), Access::Read),
+            ("value", "value_strides", Some(pass.value), Access::Read),
+            ("grad", "grad_strides", pass.grad, Access::Read),
+            ("out", "out_strides", Some(pass.out), Access::Write),
+            ("second_out", "second_out_strides", pass.second_out, Access::Write),
+        ] {
+            launch.float(name, array.map_or(Access::Absent, access));
+            launch.dims(strides_name, array.and_then(|array| array.strides().get(..3)).unwrap_or(&[]));
+        }
+        launch
+    }
+}

@@ -1,0 +1,87 @@
+//! Gathering slices along one dimension, and adding them back.
+
+use super::launch::{Access, ELEMENT_COST, Launch, Seen, Shader, shader};
+use crate::array::{Array, Dims};
+use crate::{DType, Device, Result};
+use std::num::Wrapping;
+use tapegrad_kernels::index as kernel;
+
+static SHADER: Shader = shader!("index");
+
+/// A private copy of the indices, each known to be below `positions`.
+fn checked(name: &str, indices: &Array, positions: usize) -> Result<Vec<usize>> {
+    let check = |&index: &i64| match usize::try_from(index) {
+        Ok(index) if index < positions => Ok(index),
+        _ => bail!(Index, "{name}: index {index} is out of range for a dimension of size {positions}"),
+    };
+    indices.packed(DType::I64)?.values().iter().map(check).collect()
+}
+
+fn launch<'a>(entry: &'static str, table: &Array, dim: usize, indices: &'a Array) -> Launch<'a> {
+    let mut launch = Launch::new(&SHADER, entry);
+    launch.element_type(Seen::of(table.dtype())).status(true).flag("CHECK_RANGE", table.dtype() == DType::I64);
+    launch.count("positions", table.shape()[dim]).count("inner", table.shape()[dim + 1..].iter().product());
+    launch.count("count", indices.numel()).operand("indices", Seen::Int, Access::Read(indices));
+    launch
+}
+
+/// The slices of `table` along `dim` at the one-dimensional `indices`.
+pub(crate) fn gather(name: &str, table: &Array, dim: usize, indices: &Array) -> Result<Array> {
+    let mut shape = Dims::from_slice(table.shape());
+    let positions = std::mem::replace(&mut shape[dim], indices.numel());
+    let (table, mut out) = (table.packed(table.dtype())?, table.sibling(&shape)?);
+    if table.device() == Device::Cpu {
+        let inner = shape[dim + 1..].iter().product::<usize>() * table.dtype().size();
+        kernel::gather(table.bytes(), positions, inner, &checked(name, indices, positions)?, out.bytes_mut());
+    } else {
+        let (seen, indices) = (Seen::of(table.dtype()), indices.packed(indices.dtype())?);
+        let mut launch = launch("gather", &table, dim, &indices);
+        launch.operand("table", seen, Access::Read(&table)).operand("slices", seen, Access::Write(&out));
+        launch.u32("first", 0).u32("taken", 0).run_each(out.numel())?;
+    }
+    Ok(out)
+}
+
+/// Adds the slices of `source` along `dim` to those of `table` at `indices`, in order. The table
+/// is contiguous, of a compute type, and has no other views.
+pub(crate) fn scatter_add(name: &str, table: &mut Array, dim: usize, indices: &Array, source: &Array) -> Result<()> {
+    let (positions, inner) = (table.shape()[dim], table.shape()[dim + 1..].iter().product());
+    let source = source.packed(table.dtype())?;
+    if table.device() == Device::Cpu {
+        let indices = checked(name, indices, positions)?;
+        match table.dtype() {
+            DType::F32 => kernel::scatter_add::<f32>(table.values_mut(), positions, inner, &indices, source.values()),
+            DType::F64 => kernel::scatter_add::<f64>(table.values_mut(), positions, inner, &indices, source.values()),
+            _ => {
+                let (table, source) =
+                    (bytemuck::cast_slice_mut(table.bytes_mut()), bytemuck::cast_slice(source.bytes()));
+                kernel::scatter_add::<Wrapping<i64>>(table, positions, inner, &indices, source);
+            }
+        }
+        return Ok(());
+    }
+    // As many as one workgroup's bit mask covers.
+    const AT_ONCE: usize = 2048;
+    let (seen, count, indices) = (Seen::of(table.dtype()), indices.numel(), indices.packed(indices.dtype())?);
+    for first in (0..count).step_by(AT_ONCE) {
+        let taken = AT_ONCE.min(count - first);
+        let mut launch = launch("scatter_add", table, dim, &indices);
+        launch.operand("table", seen, Access::Write(table)).operand("slices", seen, Access::Read(&source));
+        launch.count("first", first).count("taken", taken).count("len", source.numel());
+        launch.run(taken * (source.numel() / count).div_ceil(256), taken + 512 * ELEMENT_COST)?;
+    }
+    Ok(())
+}
+
+/// The int64 numbers from 0 up to `len`.
+pub(crate) fn count_up(len: usize, device: Device) -> Result<Array> {
+    static SHADER: Shader = shader!("count_up");
+    let mut out = Array::empty(&[len], DType::I64, device)?;
+    match device {
+        Device::Cpu => out.values_mut::<i64>().iter_mut().zip(0..).for_each(|(value, number)| *value = number),
+        Device::Gpu(_) => {
+            Launch::new(&SHADER, "count_up").operand("out", Seen::Int, Access::Write(&out)).run_each(len)?
+        }
+    }
+    Ok(out)
+}

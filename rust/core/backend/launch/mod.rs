@@ -1,0 +1,281 @@
+//! Describing one run of a shader. What the builder is told becomes both the shader's generated
+//! header and the dispatch, so the two cannot disagree about a layout.
+
+mod header;
+mod windows;
+
+use crate::array::Array;
+use crate::device::gpu::{Dispatch, MAX_COST, PipelineSource};
+use crate::{DType, Result, Scalar};
+use smallvec::SmallVec;
+
+/// WGSL files that together make a module, after the header and common.wgsl.
+pub(super) struct Shader(pub &'static [&'static str]);
+
+macro_rules! shader {
+    ($($file:literal),*) => {
+        $crate::backend::launch::Shader(&[$(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $file, ".wgsl"))),*])
+    };
+}
+pub(super) use shader;
+
+const MAX_RANK: usize = 8;
+
+/// The type in which a shader sees an operand, whatever is stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Seen {
+    Float,
+    Int,
+}
+
+impl Seen {
+    pub fn of(dtype: DType) -> Self {
+        if dtype.is_float() { Self::Float } else { Self::Int }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Access<'a> {
+    /// Reads as 0, and ignores writes.
+    Absent,
+    Read(&'a Array),
+    Write(&'a Array),
+    /// The same number at every position.
+    Number(Scalar),
+}
+
+impl<'a> Access<'a> {
+    pub fn read(array: Option<&'a Array>) -> Self {
+        array.map_or(Self::Absent, Self::Read)
+    }
+
+    fn array(self) -> Option<&'a Array> {
+        match self {
+            Self::Read(array) | Self::Write(array) => Some(array),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Operand<'a> {
+    name: &'static str,
+    seen: Seen,
+    access: Access<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Constant {
+    Flag(bool),
+    Number(usize),
+    Type(Seen),
+    /// A function of this many operands that forwards to a pointwise op.
+    Op(usize, Seen, tapegrad_kernels::pointwise::Op),
+}
+
+#[derive(Clone)]
+pub(super) struct Launch<'a> {
+    shader: &'static Shader,
+    entry: &'static str,
+    constants: SmallVec<[(&'static str, Constant); 8]>,
+    operands: SmallVec<[Operand<'a>; 10]>,
+    dims: SmallVec<[(&'static str, [u32; MAX_RANK]); 8]>,
+    /// (name, WGSL type, bits).
+    numbers: SmallVec<[(&'static str, &'static str, u32); 20]>,
+    uses_status: bool,
+    /// Why the shader cannot take these sizes.
+    refusal: Option<String>,
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(shader: &'static Shader, entry: &'static str) -> Self {
+        let (constants, operands, dims, numbers) = Default::default();
+        Self { shader, entry, constants, operands, dims, numbers, uses_status: false, refusal: None }
+    }
+
+    pub fn flag(&mut self, name: &'static str, value: bool) -> &mut Self {
+        self.constants.push((name, Constant::Flag(value)));
+        self
+    }
+
+    pub fn constant(&mut self, name: &'static str, value: usize) -> &mut Self {
+        self.constants.push((name, Constant::Number(value)));
+        self
+    }
+
+    /// Declares the type `T`, and `IS_FLOAT`.
+    pub fn element_type(&mut self, seen: Seen) -> &mut Self {
+        self.constants.push(("T", Constant::Type(seen)));
+        self.flag("IS_FLOAT", seen == Seen::Float)
+    }
+
+    /// Declares a function of `arity` operands that applies `op` to the first of them.
+    pub fn function(
+        &mut self,
+        name: &'static str,
+        arity: usize,
+        seen: Seen,
+        op: tapegrad_kernels::pointwise::Op,
+    ) -> &mut Self {
+        self.constants.push((name, Constant::Op(arity, seen, op)));
+        self
+    }
+
+    pub fn operand(&mut self, name: &'static str, seen: Seen, access: Access<'a>) -> &mut Self {
+        if let (Access::Number(number), Seen::Int) = (access, seen)
+            && i32::try_from(number.to::<i64>()).is_err()
+        {
+            self.refusal =
+                Some(format!("{} does not fit the 32 bits that an integer has on the GPU", number.to::<i64>()));
+        }
+        self.operands.push(Operand { name, seen, access });
+        self
+    }
+
+    pub fn float(&mut self, name: &'static str, access: Access<'a>) -> &mut Self {
+        self.operand(name, Seen::Float, access)
+    }
+
+    /// Lets the shader call `fail` and `has_failed`. Without this they do nothing.
+    pub fn status(&mut self, used: bool) -> &mut Self {
+        self.uses_status = used;
+        self
+    }
+
+    /// Counts stay under 2^31, so that a shader can add two without overflow.
+    fn narrow(&mut self, name: &str, value: usize) -> u32 {
+        if value > i32::MAX as usize {
+            self.refusal = Some(format!("{name} is {value}, and a GPU kernel takes at most {}", i32::MAX));
+        }
+        value as u32
+    }
+
+    pub fn count(&mut self, name: &'static str, value: usize) -> &mut Self {
+        let value = self.narrow(name, value);
+        self.u32(name, value)
+    }
+
+    pub fn u32(&mut self, name: &'static str, value: u32) -> &mut Self {
+        self.numbers.push((name, "u32", value));
+        self
+    }
+
+    pub fn i32(&mut self, name: &'static str, value: i32) -> &mut Self {
+        self.numbers.push((name, "i32", value as u32));
+        self
+    }
+
+    pub fn f32(&mut self, name: &'static str, value: f32) -> &mut Self {
+        self.numbers.push((name, "f32", value.to_bits()));
+        self
+    }
+
+    /// Passes sizes or strides, given outermost first, as a `Dims`.
+    pub fn dims(&mut self, name: &'static str, values: &[usize]) -> &mut Self {
+        if values.len() > MAX_RANK {
+            self.refusal = Some(format!("a GPU kernel takes at most {MAX_RANK} dimensions that cannot be merged"));
+        }
+        let mut packed = [0; MAX_RANK];
+        for (slot, &value) in packed.iter_mut().zip(values.iter().rev()) {
+            *slot = self.narrow(name, value);
+        }
+        self.dims.push((name, packed));
+        self
+    }
+
+    /// Everything that the header depends on. Names count by their address.
+    fn key(&self, plan: &windows::Plan) -> SmallVec<[usize; 96]> {
+        let address = |name: &'static str| name.as_ptr().addr() ^ name.len().rotate_right(8);
+        let mut key = SmallVec::new();
+        key.extend([std::ptr::from_ref(self.shader).addr(), address(self.entry), self.uses_status.into()]);
+        for &(name, constant) in &self.constants {
+            let value = match constant {
+                Constant::Flag(value) => value.into(),
+                Constant::Number(value) => value,
+                Constant::Type(seen) => seen as usize,
+                Constant::Op(_, seen, op) => op as usize * 2 + seen as usize,
+            };
+            key.extend([address(name), value]);
+        }
+        for (operand, group) in self.operands.iter().zip(&plan.group_of) {
+            let (kind, dtype) = match operand.access {
+                Access::Absent => (0, 0),
+                Access::Number(_) => (1, 0),
+                Access::Read(array) => (2, array.dtype() as usize),
+                Access::Write(array) => (3, array.dtype() as usize),
+            };
+            key.extend([address(operand.name), kind | (operand.seen as usize) << 2 | dtype << 3 | group << 8]);
+        }
+        key.extend(plan.groups.iter().map(|group| group.windows));
+        key.extend(
+            self.dims.iter().map(|dims| address(dims.0)).chain(self.numbers.iter().map(|number| address(number.0))),
+        );
+        key
+    }
+
+    /// Queues `groups` workgroups, each of about `cost` arithmetic operations.
+    pub fn run(&mut self, groups: usize, cost: usize) -> Result<()> {
+        self.narrow("the number of workgroups", groups);
+        if let Some(refusal) = &self.refusal {
+            bail!(Runtime, "{}: {refusal}", self.entry);
+        }
+        if groups == 0 {
+            return Ok(());
+        }
+        let plan = windows::Plan::new(self.entry, &self.operands, self.uses_status)?;
+        let (key, bindings) = (self.key(&plan), plan.bindings());
+        let source = || PipelineSource { entry: self.entry, wgsl: header::module(self, &plan) };
+
+        // In the order of the header's `Uniforms`.
+        let mut uniforms: SmallVec<[u32; 128]> = self.dims.iter().flat_map(|dims| dims.1).collect();
+        uniforms.extend(self.numbers.iter().map(|number| number.2));
+        uniforms.extend(self.operands.iter().zip(&plan.group_of).map(|(operand, &group)| {
+            match (operand.access, operand.seen) {
+                (Access::Absent, _) => 0,
+                (Access::Number(number), Seen::Float) => number.to::<f32>().to_bits(),
+                (Access::Number(number), Seen::Int) => number.to::<i32>() as u32,
+                (Access::Read(array) | Access::Write(array), _) => plan.groups[group].offset_of(array),
+            }
+        }));
+        let fixed = uniforms.len();
+
+        let widest = plan.gpu.limits.max_compute_workgroups_per_dimension.min(65_535) as usize;
+        let at_once = (MAX_COST / cost.max(1) as u64).clamp(1, (widest * widest) as u64) as usize;
+        for first in (0..groups).step_by(at_once) {
+            let count = at_once.min(groups - first);
+            let height = count.div_ceil(widest);
+            let width = count.div_ceil(height);
+            uniforms.truncate(fixed);
+            uniforms.extend([first, first + count, width].map(|value| value as u32));
+            plan.gpu.dispatch(&Dispatch {
+                key: &key,
+                source: &source,
+                uses_status: self.uses_status,
+                bindings: &bindings,
+                uniforms: &uniforms,
+                grid: [width as u32, height as u32],
+                cost: count as u64 * cost as u64,
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Queues one thread for each of `len` elements, in workgroups of 256, and passes `p.len`.
+    pub fn run_each(&mut self, len: usize) -> Result<()> {
+        self.count("len", len).run(len.div_ceil(256), 256 * ELEMENT_COST)
+    }
+
+    /// Queues one workgroup for each row, and passes `THREADS` and `p.width`.
+    pub fn run_rows(&mut self, rows: usize, width: usize) -> Result<()> {
+        self.constant("THREADS", if width <= 1024 { 64 } else { 256 })
+            .count("width", width)
+            .run(rows, 3 * width * ELEMENT_COST)
+    }
+}
+
+/// What touching one element in memory costs, in arithmetic operations.
+pub(super) const ELEMENT_COST: usize = 32;
+
+/// The widest row for [`Launch::run_rows`]. Some drivers silently end a thread's loops after
+/// 65,535 iterations in all, so every kernel keeps well under that.
+pub(crate) const MAX_ROW: usize = 1 << 22;

@@ -1,0 +1,134 @@
+//! Pointwise ops, and with them copy, cast and fill.
+
+use super::launch::{Access, Launch, Seen, Shader, shader};
+use crate::array::{Array, Dims, Layout, coalesce};
+use crate::{DType, Device, Result, Scalar};
+use smallvec::{SmallVec, smallvec};
+use tapegrad_kernels::pointwise::{self as kernel, Op};
+
+/// An array that broadcasts to the output's shape, or a number.
+#[derive(Clone)]
+pub(crate) enum Input {
+    Array(Array),
+    Number(Scalar),
+}
+
+impl Input {
+    pub fn array(&self) -> Option<&Array> {
+        match self {
+            Self::Array(array) => Some(array),
+            Self::Number(_) => None,
+        }
+    }
+}
+
+/// Writes `op(inputs)`, computed in `dtype`'s compute type, to `out`. Inputs may overlap it.
+pub(crate) fn apply(op: Op, inputs: &mut [Input], dtype: DType, out: &Array) -> Result<()> {
+    if out.numel() == 0 {
+        return Ok(());
+    }
+    for input in inputs.iter_mut() {
+        let Input::Array(array) = input else { continue };
+        if array.device() != out.device() {
+            // A zero-dimensional CPU tensor beside GPU ones.
+            *input = Input::Number(array.item()?);
+            continue;
+        }
+        let in_place = || {
+            array.extent() == out.extent() && array.dtype() == out.dtype() && array.layout().same_order(out.layout())
+        };
+        if array.may_overlap(out) && !in_place() {
+            *array = array.copy()?;
+        }
+        if array.shape() != out.shape() {
+            *array = array.expand(out.shape());
+        }
+    }
+    match out.device() {
+        Device::Cpu => {
+            let inputs: SmallVec<[_; 3]> = inputs
+                .iter()
+                .map(|input| match input {
+                    Input::Array(array) => kernel::Input::View(array.strided()),
+                    Input::Number(number) => kernel::Input::Scalar(*number),
+                })
+                .collect();
+            kernel::apply(op, &inputs, dtype.compute(), out.strided());
+            Ok(())
+        }
+        Device::Gpu(_) => on_gpu(op, inputs, Seen::of(dtype), out),
+    }
+}
+
+fn on_gpu(op: Op, inputs: &[Input], seen: Seen, out: &Array) -> Result<()> {
+    static SHADER: Shader = shader!("math", "pointwise_ops", "pointwise");
+    let order = out.layout().memory_order();
+    let target = out.layout().permuted(&order);
+    let [(a, a_strides), (b, b_strides), (c, c_strides)] = [0, 1, 2].map(|i| -> (Access, Dims) {
+        match inputs.get(i) {
+            Some(Input::Array(array)) => (Access::Read(array), array.layout().permuted(&order).strides),
+            Some(Input::Number(number)) => (Access::Number(*number), smallvec![0; order.len()]),
+            None => (Access::Absent, smallvec![0; order.len()]),
+        }
+    });
+    let (shape, strides) = coalesce(&target.shape, [&a_strides, &b_strides, &c_strides, &target.strides]);
+    let check_range = out.dtype() == DType::I64;
+    let mut launch = Launch::new(&SHADER, "pointwise");
+    launch.element_type(seen).function("apply", 3, seen, op).function("estimate", 3, Seen::Float, op);
+    launch.flag("CHECK_RANGE", check_range).status(check_range).constant("RANK", shape.len()).dims("shape", &shape);
+    launch.operand("a", seen, a).operand("b", seen, b).operand("c", seen, c).operand("out", seen, Access::Write(out));
+    for (name, strides) in ["a_strides", "b_strides", "c_strides", "out_strides"].into_iter().zip(&strides) {
+        launch.dims(name, strides);
+    }
+    launch.run_each(out.numel())
+}
+
+impl Array {
+    pub fn full(shape: &[usize], value: impl Into<Scalar>, dtype: DType, device: Device) -> Result<Array> {
+        let array = Array::empty(shape, dtype, device)?;
+        array.fill(value.into())?;
+        Ok(array)
+    }
+
+    pub(crate) fn fill(&self, value: Scalar) -> Result<()> {
+        let value = if self.dtype() == DType::Bool { Scalar::Bool(value.to::<f64>() != 0.0) } else { value };
+        apply(Op::Copy, &mut [Input::Number(value)], self.dtype(), self)
+    }
+
+    /// Overwrites the elements with those of `source`, broadcast and converted, on the same device.
+    pub(crate) fn assign(&self, source: &Array) -> Result<()> {
+        apply(Op::Copy, &mut [Input::Array(source.clone())], source.dtype(), self)
+    }
+
+    /// A new array with these values, in a dense layout of the same shape.
+    pub(crate) fn copy_as(&self, layout: Layout, dtype: DType) -> Result<Array> {
+        let copy = Array::with_layout(layout, dtype, self.device())?;
+        copy.assign(self)?;
+        Ok(copy)
+    }
+
+    pub(crate) fn copy(&self) -> Result<Array> {
+        self.copy_as(self.layout().dense_like(), self.dtype())
+    }
+
+    /// This array if it already has the type, else a converted copy.
+    pub(crate) fn cast(&self, dtype: DType) -> Result<Array> {
+        if self.dtype() == dtype { Ok(self.clone()) } else { self.copy_as(self.layout().dense_like(), dtype) }
+    }
+
+    /// This array if it is already contiguous and of the type, else a copy that is.
+    pub(crate) fn packed(&self, dtype: DType) -> Result<Array> {
+        match self.is_contiguous() && self.dtype() == dtype {
+            true => Ok(self.clone()),
+            false => self.copy_as(Layout::contiguous(self.shape()), dtype),
+        }
+    }
+
+    /// A view where strides allow, else a copy. The element counts must agree.
+    pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Array> {
+        match self.layout().reshaped(shape) {
+            Some(layout) => Ok(self.view(layout)),
+            None => Ok(self.packed(self.dtype())?.view(Layout::contiguous(shape))),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Pooled buffers in a GPU's memory.
+
+use super::{Gpu, adapter};
+use crate::Result;
+use crate::device::pool::size_class;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// How many buffers have gone back to a driver. Cached bind groups would keep them alive.
+pub(super) static RELEASED: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) struct Allocation {
+    pub(super) raw: wgpu::Buffer,
+    pub(super) id: u64,
+    /// The number of the last batch that used it.
+    pub(super) last_batch: AtomicU64,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        RELEASED.fetch_add(1, Relaxed);
+    }
+}
+
+/// Holds arbitrary bytes, and returns to the pool when dropped. Commands run in order, so it can
+/// be handed out again while earlier ones that use it are still queued.
+pub(crate) struct GpuBuffer {
+    pub gpu: &'static Gpu,
+    pub(super) allocation: ManuallyDrop<Allocation>,
+    class: usize,
+}
+
+impl GpuBuffer {
+    pub fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let limit = gpu.limits.max_buffer_size & !3;
+        ensure!(
+            bytes as u64 <= limit,
+            Memory,
+            "a tensor of {bytes} bytes is more than gpu:{}'s limit of {limit}",
+            gpu.index
+        );
+        let class = size_class(bytes);
+        let allocation = gpu.pool.take(class, || {
+            use wgpu::BufferUsages as Usage;
+            let scope = gpu.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+            let raw = create(&gpu.device, limit.min(class as u64), Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
+            if pollster::block_on(scope.pop()).is_some() {
+                bail!(Memory, "out of memory: could not allocate {bytes} bytes on gpu:{}", gpu.index);
+            }
+            Ok(Allocation { raw, id: NEXT_ID.fetch_add(1, Relaxed), last_batch: AtomicU64::new(0) })
+        })?;
+        Ok(Self { gpu, allocation: ManuallyDrop::new(allocation), class })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.allocation.raw.size()
+    }
+}
+
+impl Drop for GpuBuffer {
+    fn drop(&mut self) {
+        // A forked child leaks it, since the driver there is not fit to be called.
+        if !adapter::is_forked() {
+            // SAFETY: the field is never used again.
+            self.gpu.pool.give(unsafe { ManuallyDrop::take(&mut self.allocation) }, self.class);
+        }
+    }
+}
+
+pub(super) fn create(device: &wgpu::Device, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+    device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+}

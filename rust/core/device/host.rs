@@ -1,0 +1,65 @@
+//! Pooled buffers in the CPU's memory.
+
+use super::pool::{Pool, size_class};
+use crate::Result;
+use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+const CACHE_LINE: usize = 64;
+
+pub(super) static POOL: Pool<Allocation> = Pool::new();
+
+pub(super) struct Allocation {
+    start: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it owns plain bytes.
+unsafe impl Send for Allocation {}
+// SAFETY: it only hands out a raw pointer to them.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    /// Zeroed, so that no kernel sees uninitialised memory. It is aligned by hand because only an
+    /// allocation of ordinary alignment gets the system's zero pages for free.
+    fn new(size: usize) -> Result<Self> {
+        if let Ok(layout) = Layout::array::<u8>(size + CACHE_LINE)
+            // SAFETY: the size is not 0.
+            && let Some(start) = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
+        {
+            return Ok(Self { start, layout });
+        }
+        bail!(Memory, "out of memory: could not allocate {size} bytes on the cpu")
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+    }
+}
+
+/// Memory on a cache line, holding arbitrary bytes. It returns to the pool when dropped.
+pub(crate) struct HostBuffer(ManuallyDrop<Allocation>);
+
+impl HostBuffer {
+    pub fn new(bytes: usize) -> Result<Self> {
+        ensure!(bytes < usize::MAX / 4, Memory, "out of memory: could not allocate {bytes} bytes on the cpu");
+        let size = size_class(bytes);
+        Ok(Self(ManuallyDrop::new(POOL.take(size, || Allocation::new(size))?)))
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.0.start.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE))
+    }
+}
+
+impl Drop for HostBuffer {
+    fn drop(&mut self) {
+        let size = self.0.layout.size() - CACHE_LINE;
+        // SAFETY: the field is never used again.
+        POOL.give(unsafe { ManuallyDrop::take(&mut self.0) }, size);
+    }
+}

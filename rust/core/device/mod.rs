@@ -1,0 +1,79 @@
+//! Devices, their buffers and pools.
+
+pub(crate) mod gpu;
+pub(crate) mod host;
+mod pool;
+
+use crate::{Error, Result};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use gpu::{Adapter, AdapterKind, GpuCounters, adapters};
+pub use pool::MemoryStats;
+
+/// Where a tensor lives. GPUs are numbered as [`adapters`] lists them, best first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Device {
+    #[default]
+    Cpu,
+    Gpu(usize),
+}
+
+impl Device {
+    /// A hardware GPU if there is one, else the CPU; never a software adapter.
+    pub fn best() -> Result<Device> {
+        let hardware = adapters()?.iter().position(|adapter| adapter.kind != AdapterKind::Software);
+        Ok(hardware.map_or(Device::Cpu, Device::Gpu))
+    }
+
+    /// Waits for all queued work, and returns any error that it met.
+    pub fn synchronize(self) -> Result<()> {
+        match self {
+            Self::Cpu => Ok(()),
+            Self::Gpu(index) => gpu::Gpu::get(index)?.synchronize(),
+        }
+    }
+
+    pub fn memory_stats(self) -> Result<MemoryStats> {
+        Ok(match self {
+            Self::Cpu => host::POOL.stats(),
+            Self::Gpu(index) => gpu::Gpu::get(index)?.pool.stats(),
+        })
+    }
+
+    /// What has been asked of a GPU so far. All zeros for the CPU.
+    pub fn gpu_counters(self) -> Result<GpuCounters> {
+        Ok(match self {
+            Self::Cpu => GpuCounters::default(),
+            Self::Gpu(index) => gpu::Gpu::get(index)?.counters(),
+        })
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Gpu(index) => write!(f, "gpu:{index}"),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match (name, name.strip_prefix("gpu:").and_then(|index| index.parse().ok())) {
+            ("cpu" | "cpu:0", _) => Ok(Self::Cpu),
+            ("gpu", _) => Ok(Self::Gpu(0)),
+            (_, Some(index)) => Ok(Self::Gpu(index)),
+            _ => bail!(Runtime, "unknown device {name:?}: use \"cpu\", \"gpu\" or \"gpu:N\""),
+        }
+    }
+}
+
+/// Locks without regard to poisoning: no state here is left half-changed by a panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

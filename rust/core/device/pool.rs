@@ -1,0 +1,143 @@
+//! Free buffers, kept by size class, so that a steady training step allocates nothing.
+
+use crate::Result;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+
+/// A device's memory, in bytes and counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemoryStats {
+    /// Held by tensors now.
+    pub live_bytes: usize,
+    pub peak_bytes: usize,
+    /// Free, and kept for reuse.
+    pub pooled_bytes: usize,
+    /// Buffers handed out so far.
+    pub allocations: usize,
+    /// Those of them that the pool could not supply.
+    pub system_allocations: usize,
+}
+
+/// Eight classes to each doubling, so that at most an eighth of a buffer is waste.
+pub(crate) fn size_class(bytes: usize) -> usize {
+    let bytes = bytes.max(256);
+    bytes.next_multiple_of(1 << (bytes.ilog2() - 3))
+}
+
+fn class_number(size: usize) -> usize {
+    let shift = size.ilog2() as usize - 3;
+    shift * 8 + (size >> shift) % 8
+}
+
+struct Idle<B> {
+    buffer: B,
+    size: usize,
+    /// The allocation count when it was freed.
+    since: usize,
+}
+
+pub(crate) struct Pool<B> {
+    classes: Mutex<Vec<VecDeque<Idle<B>>>>,
+    live: AtomicUsize,
+    peak: AtomicUsize,
+    pooled: AtomicUsize,
+    allocations: AtomicUsize,
+    misses: AtomicUsize,
+}
+
+impl<B> Pool<B> {
+    pub const fn new() -> Self {
+        Self {
+            classes: Mutex::new(Vec::new()),
+            live: AtomicUsize::new(0),
+            peak: AtomicUsize::new(0),
+            pooled: AtomicUsize::new(0),
+            allocations: AtomicUsize::new(0),
+            misses: AtomicUsize::new(0),
+        }
+    }
+
+    /// Never blocks: after a fork the lock's holder may not exist. Callers go without the pool.
+    fn classes(&self) -> Option<MutexGuard<'_, Vec<VecDeque<Idle<B>>>>> {
+        (0..64).find_map(|_| self.classes.try_lock().inspect_err(|_| std::hint::spin_loop()).ok())
+    }
+
+    /// A buffer of `size`, a [`size_class`]: the one freed last, which is the warmest, or a new one.
+    pub fn take(&self, size: usize, create: impl Fn() -> Result<B>) -> Result<B> {
+        let idle = self.classes().and_then(|mut classes| classes.get_mut(class_number(size))?.pop_back());
+        let buffer = if let Some(idle) = idle {
+            self.pooled.fetch_sub(size, Relaxed);
+            idle.buffer
+        } else {
+            // The cap on all that is held. It leaves room for a step whose sizes peak at different times.
+            let needed = self.live.load(Relaxed) + size;
+            let peak = self.peak.load(Relaxed).max(needed);
+            self.shrink_to((peak - needed) + peak / 2 + (32 << 20));
+            self.misses.fetch_add(1, Relaxed);
+            create().or_else(|_| {
+                self.shrink_to(0);
+                create()
+            })?
+        };
+        self.allocations.fetch_add(1, Relaxed);
+        self.peak.fetch_max(self.live.fetch_add(size, Relaxed) + size, Relaxed);
+        Ok(buffer)
+    }
+
+    pub fn give(&self, buffer: B, size: usize) {
+        self.live.fetch_sub(size, Relaxed);
+        if let Some(mut classes) = self.classes() {
+            let class = class_number(size);
+            if classes.len() <= class {
+                classes.resize_with(class + 1, VecDeque::new);
+            }
+            classes[class].push_back(Idle { buffer, size, since: self.allocations.load(Relaxed) });
+            self.pooled.fetch_add(size, Relaxed);
+        }
+    }
+
+    /// Releases the longest-idle buffers until no more than `bytes` are pooled.
+    fn shrink_to(&self, bytes: usize) {
+        let Some(mut classes) = self.classes() else { return };
+        while self.pooled.load(Relaxed) > bytes {
+            let oldest = classes.iter_mut().filter(|class| !class.is_empty()).min_by_key(|class| class[0].since);
+            let Some(idle) = oldest.and_then(VecDeque::pop_front) else { break };
+            self.pooled.fetch_sub(idle.size, Relaxed);
+        }
+    }
+
+    pub fn stats(&self) -> MemoryStats {
+        MemoryStats {
+            live_bytes: self.live.load(Relaxed),
+            peak_bytes: self.peak.load(Relaxed),
+            pooled_bytes: self.pooled.load(Relaxed),
+            allocations: self.allocations.load(Relaxed),
+            system_allocations: self.misses.load(Relaxed),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn classes_fit_waste_little_and_have_their_own_numbers() {
+        let sizes: Vec<_> = (256..100_000).map(|bytes| (bytes, size_class(bytes))).collect();
+        assert!(sizes.iter().all(|&(bytes, size)| bytes <= size && size <= bytes + bytes / 8));
+        assert!(sizes.windows(2).all(|w| (w[0].1 == w[1].1) == (class_number(w[0].1) == class_number(w[1].1))));
+    }
+
+    #[test]
+    fn changing_sizes_do_not_fill_the_pool() {
+        let pool = Pool::new();
+        for megabytes in 1..500 {
+            let size = size_class(megabytes << 20);
+            pool.take(size, || Ok(())).unwrap();
+            pool.give((), size);
+            let stats = pool.stats();
+            assert!(stats.pooled_bytes <= stats.peak_bytes * 3 / 2 + (32 << 20));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Pointwise ops: broadcasting, type promotion and devices, settled once for all of them.
+
+use super::pointwise_grads::record_pointwise;
+use crate::array::{Array, Dims, Layout, Rank, Shown, broadcast, result_type};
+use crate::backend::pointwise::{Input, apply};
+use crate::{DType, Device, Result, Scalar, Tensor};
+use smallvec::SmallVec;
+use tapegrad_kernels::pointwise::Op;
+
+/// A tensor or a plain number. A number has no say in the result's width.
+#[derive(Clone)]
+pub enum Operand {
+    Tensor(Tensor),
+    Number(Scalar),
+}
+
+impl Operand {
+    pub fn tensor(&self) -> Option<&Tensor> {
+        match self {
+            Self::Tensor(tensor) => Some(tensor),
+            Self::Number(_) => None,
+        }
+    }
+}
+
+macro_rules! operand_from {
+    ($($type:ty: |$value:ident| $operand:expr;)*) => {$(
+        impl From<$type> for Operand {
+            fn from($value: $type) -> Self {
+                $operand
+            }
+        }
+    )*};
+}
+
+operand_from! {
+    Tensor: |tensor| Self::Tensor(tensor);
+    &Tensor: |tensor| Self::Tensor(tensor.clone());
+    &Operand: |operand| operand.clone();
+    f64: |number| Self::Number(number.into());
+    i64: |number| Self::Number(number.into());
+}
+
+/// A checked pointwise op, ready to run into any array of its shape.
+pub(super) struct Pointwise {
+    op: Op,
+    inputs: SmallVec<[Input; 3]>,
+    /// The type that the inputs are brought to.
+    common: DType,
+    pub shape: Dims,
+    pub dtype: DType,
+    pub device: Device,
+}
+
+impl Pointwise {
+    pub fn new(op: Op, operands: &[Operand]) -> Result<Self> {
+        let name = op.name();
+        ensure!(operands.len() == op.arity(), Type, "{name}: expected {} operands, got {}", op.arity(), operands.len());
+        let to_input = |operand: &Operand| match operand {
+            Operand::Tensor(tensor) => Input::Array(tensor.array()),
+            Operand::Number(number) => Input::Number(*number),
+        };
+        let inputs: SmallVec<[Input; 3]> = operands.iter().map(to_input).collect();
+        let (mut shape, mut device) = (Dims::new(), None);
+        for array in inputs.iter().filter_map(Input::array) {
+            let Some(joint) = broadcast(&shape, array.shape()) else {
+                bail!(Runtime, "{name}: the shapes {} and {} do not broadcast", Shown(&shape), Shown(array.shape()));
+            };
+            shape = joint;
+            // As in PyTorch, a zero-dimensional CPU tensor goes with any device.
+            if array.device() != Device::Cpu || !array.shape().is_empty() {
+                let (first, other) = (*device.get_or_insert(array.device()), array.device());
+                ensure!(
+                    first == other,
+                    Runtime,
+                    "{name}: expected all tensors to be on the same device, but found {first} and {other}: move one with .to()"
+                );
+            }
+        }
+
+        let mut types = inputs.iter().map(rank_and_type);
+        if op == Op::Where {
+            let condition = types.next().map_or(DType::Bool, |(_, dtype)| dtype);
+            ensure!(condition == DType::Bool, Runtime, "where: the condition must be a bool tensor, not {condition}");
+        }
+        let mut common = result_type(types);
+        if !common.is_float() && !op.keeps_integers() {
+            common = DType::F32;
+        }
+        ensure!(
+            common != DType::Bool || !matches!(op, Op::Sub | Op::Neg),
+            Runtime,
+            "{name}: bool tensors have no `-`: use `~` or `^`"
+        );
+        if let (Op::Pow, Some(Input::Number(Scalar::Int(..0)))) = (op, inputs.get(1)) {
+            ensure!(common.is_float(), Runtime, "pow: integers to negative integer powers are not allowed");
+        }
+        let dtype = if gives_bool(op) { DType::Bool } else { common };
+        Ok(Self { op, inputs, common, shape, dtype, device: device.unwrap_or(Device::Cpu) })
+    }
+
+    /// An array for the result, in the memory order of the first input that has its shape.
+    fn allocate(&self) -> Result<Array> {
+        let model = self
+            .inputs
+            .iter()
+            .filter_map(Input::array)
+            .find(|array| *array.shape() == *self.shape && array.layout().is_dense());
+        let layout = model.map_or_else(|| Layout::contiguous(&self.shape), |array| array.layout().dense_like());
+        Array::with_layout(layout, self.dtype, self.device)
+    }
+
+    pub fn run_into(mut self, out: &Array) -> Result<()> {
+        if gives_bool(self.op) && matches!(self.common, DType::F16 | DType::BF16) {
+            // A narrow tensor equals the number that it was made from.
+            for input in &mut self.inputs {
+                if let Input::Number(number) = input {
+                    *number = Array::full(&[], *number, self.common, Device::Cpu)?.item()?;
+                }
+            }
+        }
+        if let (Op::Pow, [base, Input::Number(exponent)]) = (self.op, &self.inputs[..]) {
+            // The usual powers need no logarithm.
+            let cheaper = match exponent.to::<f64>() {
+                1.0 => Some(Op::Copy),
+                2.0 => Some(Op::Mul),
+                0.5 => Some(Op::Sqrt),
+                -0.5 => Some(Op::Rsqrt),
+                _ => None,
+            };
+            if let Some(op) = cheaper {
+                (self.op, self.inputs) = (op, smallvec::smallvec![base.clone(); op.arity()]);
+            }
+        }
+        apply(self.op, &mut self.inputs, self.common, out)
+    }
+}
+
+fn gives_bool(op: Op) -> bool {
+    matches!(op, Op::Eq | Op::Ne | Op::Lt | Op::Le | Op::IsNan)
+}
+
+fn rank_and_type(input: &Input) -> (Rank, DType) {
+    match input {
+        Input::Array(array) if array.shape().is_empty() => (Rank::ZeroDimensional, array.dtype()),
+        Input::Array(array) => (Rank::Tensor, array.dtype()),
+        Input::Number(Scalar::Bool(_)) => (Rank::Number, DType::Bool),
+        Input::Number(Scalar::Int(_)) => (Rank::Number, DType::I64),
+        Input::Number(Scalar::Float(_)) => (Rank::Number, DType::F32),
+    }
+}
+
+/// Applies `op` at every position of the broadcast operands.
+pub fn pointwise(op: Op, operands: &[Operand]) -> Result<Tensor> {
+    let checked = Pointwise::new(op, operands)?;
+    let out = checked.allocate()?;
+    checked.run_into(&out)?;
+    Ok(record_pointwise(op, operands, out))
+}
+
+macro_rules! methods {
+    ($($method:ident($($other:ident)?) $op:ident,)*) => {
+        impl Tensor {$(
+            pub fn $method(&self $(, $other: impl Into<Operand>)?) -> Result<Tensor> {
+                pointwise(Op::$op, &[self.into() $(, $other.into())?])
+            }
+        )*}
+    };
+}
+
+methods! {
+    neg() Neg, abs() Abs, sign() Sign, sqrt() Sqrt, rsqrt() Rsqrt, exp() Exp, log() Log, tanh() Tanh,
+    erf() Erf, sigmoid() Sigmoid, relu() Relu, gelu() Gelu, gelu_tanh() GeluTanh, isnan() IsNan,
+    add(other) Add, sub(other) Sub, mul(other) Mul, div(other) Div, pow(exponent) Pow,
+    maximum(other) Maximum, minimum(other) Minimum, eq(other) Eq, ne(other) Ne, lt(other) Lt, le(other) Le,
+}
+
+impl Tensor {
+    /// PyTorch's `where`: `yes` where this bool tensor is true, and `no` elsewhere.
+    pub fn choose(&self, yes: impl Into<Operand>, no: impl Into<Operand>) -> Result<Tensor> {
+        pointwise(Op::Where, &[self.into(), yes.into(), no.into()])
+    }
+}

@@ -1,0 +1,85 @@
+//! Random tensors and dropout. A seed gives the same uniform numbers and masks on every device.
+
+use super::check_float;
+use crate::autograd::{Pass, grads, record};
+use crate::backend::random::{draw, dropout};
+use crate::{DType, Device, Result, Tensor};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use tapegrad_kernels::random::{Distribution, Dropout, threefry};
+
+/// A stream of draws. Its whole state is one number, which advances once a call.
+pub struct Generator(AtomicU64);
+
+fn scramble(domain: u64, value: u64) -> u64 {
+    let [low, high] = threefry(domain, value);
+    u64::from(high) << 32 | u64::from(low)
+}
+
+impl Generator {
+    pub fn new(seed: u64) -> Self {
+        // Scrambled, so that the streams of neighbouring seeds do not run into each other.
+        Self(AtomicU64::new(scramble(0, seed)))
+    }
+
+    /// The one that ops use unless given another. It starts from a random seed.
+    pub fn global() -> &'static Generator {
+        static GLOBAL: LazyLock<Generator> = LazyLock::new(|| Generator::new(RandomState::new().hash_one(0)));
+        &GLOBAL
+    }
+
+    pub fn seed(&self, seed: u64) {
+        self.set_state(Self::new(seed).state());
+    }
+
+    pub fn state(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub fn set_state(&self, state: u64) {
+        self.0.store(state, Relaxed);
+    }
+
+    fn next_key(&self) -> u64 {
+        scramble(1, self.0.fetch_add(1, Relaxed))
+    }
+
+    /// f32 numbers, uniform on [0, 1).
+    pub fn rand(&self, shape: &[usize], device: Device) -> Result<Tensor> {
+        draw(Distribution::Uniform, self.next_key(), shape, device).map(Tensor::from)
+    }
+
+    /// f32 numbers from the standard normal.
+    pub fn randn(&self, shape: &[usize], device: Device) -> Result<Tensor> {
+        draw(Distribution::Normal, self.next_key(), shape, device).map(Tensor::from)
+    }
+
+    /// A mask, unless nothing is to be dropped.
+    pub(super) fn dropout(&self, probability: f64) -> Result<Option<Dropout>> {
+        ensure!(
+            (0.0..=1.0).contains(&probability),
+            Value,
+            "dropout probability has to be between 0 and 1, but got {probability}"
+        );
+        Ok((probability > 0.0).then(|| Dropout::new(probability, self.next_key())))
+    }
+}
+
+impl Tensor {
+    /// Zeroes each element with the given probability, and scales the rest to keep the mean.
+    pub fn dropout(&self, probability: f64) -> Result<Tensor> {
+        Generator::global().dropout(probability)?.map_or_else(|| Ok(self.clone()), |mask| self.drop_by(mask))
+    }
+
+    pub(super) fn drop_by(&self, mask: Dropout) -> Result<Tensor> {
+        let array = self.array();
+        check_float("dropout", &array)?;
+        if array.dtype().compute() != DType::F32 {
+            let ones = Tensor::full(array.shape(), 1, DType::F32, array.device())?;
+            return self.mul(ones.drop_by(Dropout { scale: 1.0, ..mask })?)?.mul(mask.scale);
+        }
+        let out = dropout(&array, mask)?.cast(array.dtype())?;
+        Ok(record("dropout", &[Some(self)], out, |_| move |pass: &Pass| grads![pass; pass.grad().drop_by(mask)?]))
+    }
+}

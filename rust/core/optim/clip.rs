@@ -1,0 +1,57 @@
+//! The norm of all gradients together, and scaling them down to a limit.
+
+use super::first_sight;
+use crate::autograd::no_grad;
+use crate::backend::optim as backend;
+use crate::ops::{Op, pointwise};
+use crate::{DType, Device, Result, Tensor};
+
+fn grads_of(params: &[Tensor]) -> Vec<Tensor> {
+    let mut is_new = first_sight();
+    params.iter().filter(|param| is_new(param)).filter_map(Tensor::grad).collect()
+}
+
+/// The Euclidean norm of all the tensors together, on the first one's device. Large f32 values do
+/// not overflow on the way.
+fn global_norm(tensors: &[Tensor]) -> Result<Tensor> {
+    let _mode = no_grad();
+    let device = tensors.first().map_or(Device::Cpu, Tensor::device);
+    let mut arrays = Vec::new();
+    if tensors.iter().any(|tensor| tensor.dtype() == DType::F64) {
+        let add =
+            |total: Tensor, tensor: &Tensor| total.add(tensor.to(DType::F64, Device::Cpu)?.pow(2.0)?.sum(None, false)?);
+        return tensors.iter().try_fold(Tensor::full(&[], 0, DType::F64, Device::Cpu)?, add)?.sqrt();
+    }
+    for array in tensors.iter().map(Tensor::array) {
+        // From another device, only the norm travels.
+        let there = array.device();
+        arrays.push(if there == device { array } else { backend::global_norm(&[array], there)?.to_device(device)? });
+    }
+    backend::global_norm(&arrays, device).map(Tensor::from)
+}
+
+/// The norm of the parameters' gradients, counting a tied parameter once.
+pub fn grad_norm(params: &[Tensor]) -> Result<Tensor> {
+    global_norm(&grads_of(params))
+}
+
+/// Scales the parameters' gradients, whose norm is `norm`, so that it is at most `max_norm`.
+pub fn clip_grads_with_norm(params: &[Tensor], max_norm: f64, norm: &Tensor) -> Result<()> {
+    let _mode = no_grad();
+    let factor = pointwise(Op::Div, &[max_norm.into(), norm.add(1e-6)?.into()])?.minimum(1.0)?;
+    // On a GPU, looking would cost a read-back.
+    if factor.device() == Device::Cpu && factor.item()?.to::<f64>() == 1.0 {
+        return Ok(());
+    }
+    grads_of(params).iter().try_for_each(|grad| match factor.device() {
+        Device::Cpu => grad.mul_(&factor),
+        Device::Gpu(_) => grad.mul_(factor.to_device(grad.device())?),
+    })
+}
+
+/// Scales the parameters' gradients so that their norm is at most `max_norm`, and returns the norm before.
+pub fn clip_grad_norm(params: &[Tensor], max_norm: f64) -> Result<Tensor> {
+    let norm = grad_norm(params)?;
+    clip_grads_with_norm(params, max_norm, &norm)?;
+    Ok(norm)
+}

@@ -1,0 +1,173 @@
+//! Attention's gradients. Each tile of weights is computed again from the saved statistics.
+
+use super::*;
+use crate::scratch::with_scratch;
+use crate::threads;
+
+/// What the backward pass reads and writes, besides the inputs.
+struct Pass<'a> {
+    sizes: Sizes,
+    result: Strided<'a>,
+    stats: &'a [f32],
+    grad: Strided<'a>,
+    outputs: [Strided<'a>; 3],
+}
+
+impl Attention<'_> {
+    /// Writes the gradients of the query, key and value to `outputs`, given what
+    /// [`Self::forward`] wrote and the result's gradient.
+    pub fn backward(self, result: Strided, stats: &[f32], grad: Strided, outputs: [Strided; 3]) {
+        let sizes = self.sizes();
+        check(&result, &sizes.result_shape());
+        check(&grad, &sizes.result_shape());
+        for (output, input) in outputs.iter().zip([self.query, self.key, self.value]) {
+            check(output, input.shape);
+        }
+        dispatch!(A => self.backward_on::<A>(&Pass { sizes, result, stats, grad, outputs }));
+    }
+
+    /// A task owns one head of keys and values, so their gradients add up in a fixed order.
+    fn backward_on<A: Arch>(&self, pass: &Pass) {
+        let (sizes, width) = (&pass.sizes, block_width::<A>());
+        let group = sizes.heads / sizes.shared_heads;
+        let [keys, values] = [sizes.key_size, sizes.value_size].map(|size| size.next_multiple_of(A::LANES));
+        let lengths =
+            [keys, keys, keys, values, values, values, KEYS, KEYS, KEYS, KEYS, 1, 1, 1].map(|rows| rows * width);
+        threads::run(sizes.batches * sizes.shared_heads, &|task| {
+            let (batch, shared_head) = (task / sizes.shared_heads, task % sizes.shared_heads);
+            for output in &pass.outputs[1..] {
+                let rows = head_matrix(output, batch, shared_head);
+                // SAFETY: the rows lie inside the checked sizes, and are this task's alone.
+                (0..sizes.keys).for_each(|key| unsafe { rows.at(key, 0).write_bytes(0, output.shape[3]) });
+            }
+            with_scratch(lengths, |mut buffers| {
+                for head in shared_head * group..(shared_head + 1) * group {
+                    for first in (0..sizes.queries).step_by(width) {
+                        let block = Block::new::<A>(sizes, batch, head, first);
+                        // SAFETY: as above.
+                        vectorized!(A, unsafe { self.backward_block::<A>(pass, &block, shared_head, &mut buffers) });
+                    }
+                }
+            });
+        });
+    }
+
+    /// # Safety
+    /// The block must exist, and its head of keys and values must be this task's alone.
+    #[inline(always)]
+    unsafe fn backward_block<A: Arch>(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        shared_head: usize,
+        buffers: &mut [&mut [f32]; 13],
+    ) {
+        let [
+            queries,
+            query_rows,
+            query_grads,
+            grads,
+            grad_rows,
+            results,
+            weights,
+            score_grads,
+            slopes,
+            factors,
+            peaks,
+            reciprocals,
+            expected,
+        ] = buffers;
+        let (sizes, width, count) = (&pass.sizes, block_width::<A>(), block.queries.len());
+        let [key, value, key_grad, value_grad] = [&self.key, &self.value, &pass.outputs[1], &pass.outputs[2]]
+            .map(|view| head_matrix(view, block.batch, shared_head));
+        let [key_stride, value_stride] = [sizes.key_size, sizes.value_size].map(|size| size.next_multiple_of(A::LANES));
+        // SAFETY: the caller's promise; the buffers hold a block padded to whole vectors.
+        unsafe {
+            block.pack_transposed::<A>(&self.query, queries);
+            block.pack_transposed::<A>(&pass.grad, grads);
+            block.pack_transposed::<A>(&pass.result, results);
+            pack::pack::<A, f32>(block.rows_of(&self.query), count, sizes.key_size, key_stride, query_rows);
+            pack::pack::<A, f32>(block.rows_of(&pass.grad), count, sizes.value_size, value_stride, grad_rows);
+        }
+        scale_all(&mut queries[..sizes.key_size * width], self.options.scale);
+        scale_all(&mut query_rows[..count * key_stride], self.options.scale);
+        query_grads.fill(0.0);
+        peaks.fill(0.0);
+        reciprocals.fill(0.0);
+        for (query, stats) in pass.stats[2 * block.first_row..][..2 * count].chunks_exact(2).enumerate() {
+            (peaks[query], reciprocals[query]) = (stats[0], stats[1]);
+        }
+        // The mean of the weights' gradients under the weights, which the softmax's rule subtracts.
+        for at in (0..width).step_by(A::LANES) {
+            let mut sum = Vector::<A>::zero();
+            for (grad, result) in grads.chunks_exact(width).zip(results.chunks_exact(width)).take(sizes.value_size) {
+                sum = Vector::load(&grad[at..]).mul_add(Vector::load(&result[at..]), sum);
+            }
+            sum.store(&mut expected[at..]);
+        }
+
+        let visible = self.options.visible_keys(block.queries.clone(), sizes.keys);
+        for first in visible.clone().step_by(KEYS) {
+            let keys = first..visible.end.min(first + KEYS);
+            let rows = keys.len();
+            let (weights, score_grads) = (&mut weights[..rows * width], &mut score_grads[..rows * width]);
+            // SAFETY: these keys exist, and the buffers were sized for a whole tile.
+            unsafe {
+                multiply::<A>(
+                    [rows, sizes.key_size, width],
+                    key.from(first, 0),
+                    tile::<A>(queries),
+                    tile::<A>(weights),
+                    false,
+                );
+                multiply::<A>(
+                    [rows, sizes.value_size, width],
+                    value.from(first, 0),
+                    tile::<A>(grads),
+                    tile::<A>(score_grads),
+                    false,
+                );
+                self.finish_scores::<A>(block, keys.clone(), weights, slopes);
+            }
+            if let Some(dropout) = self.options.dropout {
+                dropout_factors::<A>(dropout, sizes, block, keys, factors);
+            }
+            for lane in (0..width).step_by(A::LANES) {
+                let (peak, reciprocal) = (Vector::<A>::load(&peaks[lane..]), Vector::<A>::load(&reciprocals[lane..]));
+                let expected = Vector::<A>::load(&expected[lane..]);
+                for at in (lane..rows * width).step_by(width) {
+                    let weight = (Vector::load(&weights[at..]) - peak).exp_negative() * reciprocal;
+                    let (mut kept, mut weight_grad) = (weight, Vector::<A>::load(&score_grads[at..]));
+                    if self.options.dropout.is_some() {
+                        let factor = Vector::<A>::load(&factors[at..]);
+                        (kept, weight_grad) = (kept * factor, weight_grad * factor);
+                    }
+                    let mut score_grad = weight * (weight_grad - expected);
+                    if self.options.soft_cap.is_some() {
+                        score_grad = score_grad * Vector::load(&slopes[at..]);
+                    }
+                    kept.store(&mut weights[at..]);
+                    score_grad.store(&mut score_grads[at..]);
+                }
+            }
+            let (weights, score_grads) = (tile::<A>(weights), tile::<A>(score_grads));
+            let (grad_rows, query_rows) =
+                (Matrix::rows(grad_rows.as_mut_ptr(), value_stride), Matrix::rows(query_rows.as_mut_ptr(), key_stride));
+            // SAFETY: as above, and the caller's promise.
+            unsafe {
+                multiply::<A>([rows, count, sizes.value_size], weights, grad_rows, value_grad.from(first, 0), true);
+                multiply::<A>([rows, count, sizes.key_size], score_grads, query_rows, key_grad.from(first, 0), true);
+                multiply::<A>(
+                    [sizes.key_size, rows, width],
+                    key.from(first, 0).transposed(),
+                    score_grads,
+                    tile::<A>(query_grads),
+                    true,
+                );
+            }
+        }
+        scale_all(query_grads, self.options.scale);
+        // SAFETY: the caller's promise.
+        unsafe { block.unpack_transposed::<A>(query_grads, &pass.outputs[0]) };
+    }
+}

@@ -1,0 +1,26 @@
+//! tapegrad's CPU kernels, their SIMD dispatch and the thread pool.
+//!
+//! Callers settle shapes, types and bounds first; a kernel only asserts what its memory safety
+//! needs. Every result has the same bits for any number of threads.
+
+#[macro_use]
+mod simd;
+
+pub mod attention;
+pub mod cross_entropy;
+mod dtype;
+pub mod index;
+pub mod matmul;
+pub mod norm;
+pub mod optim;
+pub mod pointwise;
+pub mod random;
+pub mod reduce;
+mod scratch;
+pub mod softmax;
+mod strided;
+pub mod threads;
+
+pub use dtype::{DType, Element, Scalar};
+pub use simd::Isa;
+pub use strided::Strided;

@@ -1,0 +1,92 @@
+//! Branch-free transcendental functions. The polynomials are minimax fits in relative error,
+//! highest power first; shaders/math.wgsl uses the same ones.
+
+use super::{Arch, Real, Vector};
+use fearless_simd::SimdFloat;
+use std::f32::consts::{LOG2_E, SQRT_2};
+
+#[inline(always)]
+fn polynomial<A: Arch, const N: usize>(x: Vector<A>, coefficients: [f32; N]) -> Vector<A> {
+    let mut value = Vector::splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        value = value.mul_add(x, Vector::splat(coefficient));
+    }
+    value
+}
+
+/// e^x for x up to 88.72, and 0 below `floor`, which must be -86.9 or more.
+#[inline(always)]
+fn exp_above<A: Arch>(x: Vector<A>, floor: f32) -> Vector<A> {
+    // Adding this rounds to a whole number n, and leaves n + 126 in the lowest bits: the exponent
+    // field of 2^(n - 1). The polynomial is doubled to match, so that n = 128 does not overflow.
+    const ROUNDER: f32 = 12_582_912.0 + 126.0;
+    let rounded = x.mul_add(Vector::splat(LOG2_E), Vector::splat(ROUNDER));
+    let n = rounded - ROUNDER;
+    // ln 2 in two parts, of which the first multiplies exactly.
+    let r = n.mul_add(Vector::splat(-0.693_359_4), x);
+    let r = n.mul_add(Vector::splat(2.121_944_4e-4), r);
+    let twice = polynomial(r, [0.002_780_259, 0.016_726_324, 0.083_333_71, 0.333_331_56, 1.0, 2.0, 2.0]);
+    let power = Vector(A::Native::from_bits(rounded.0.to_bits() << 23));
+    Vector::select(x.lt(Vector::splat(floor)), Vector::zero(), twice * power)
+}
+
+#[inline(always)]
+pub(super) fn exp<A: Arch>(x: Vector<A>) -> Vector<A> {
+    Vector::select(Vector::splat(88.73).lt(x), Vector::splat(f32::INFINITY), exp_above(x, -86.9))
+}
+
+impl<A: Arch> Vector<A> {
+    /// e^x for x <= 0. The tail under 1e-27 is cut, so that products with it are not denormal.
+    #[inline(always)]
+    pub fn exp_negative(self) -> Self {
+        exp_above(self, -62.0)
+    }
+}
+
+#[inline(always)]
+pub(super) fn tanh<A: Arch>(x: Vector<A>) -> Vector<A> {
+    let near_zero =
+        x * polynomial(x * x, [-0.006_235_559_5, 0.021_039_676, -0.053_842_71, 0.133_324_61, -0.333_333_1, 1.0]);
+    let decay = (x.abs() * -2.0).exp_negative();
+    let far = (-decay + 1.0) / (decay + 1.0);
+    Vector::select(x.abs().lt(Vector::splat(0.55)), near_zero, Vector(far.0.copysign(x.0)))
+}
+
+/// The normal's mass beyond |x|, accurate far into the tail, and e^(-x²/2).
+#[inline(always)]
+fn normal_tail<A: Arch>(x: Vector<A>) -> (Vector<A>, Vector<A>) {
+    const FIT: [f32; 8] = [
+        0.036_036_193,
+        -0.158_713_18,
+        0.208_963_87,
+        -0.056_095_246,
+        0.129_843_09,
+        0.099_523_16,
+        0.120_816_88,
+        0.119_625_166,
+    ];
+    let one = Vector::splat(1.0);
+    let t = one / x.abs().mul_add(Vector::splat(0.3), one);
+    let bell = (x * x * -0.5).exp_negative();
+    (polynomial(t, FIT) * (t * bell), bell)
+}
+
+#[inline(always)]
+pub(super) fn normal<A: Arch>(x: Vector<A>) -> (Vector<A>, Vector<A>) {
+    let (tail, bell) = normal_tail(x);
+    (Vector::select(x.lt(Vector::zero()), tail, -tail + 1.0), bell * 0.398_942_3)
+}
+
+#[inline(always)]
+pub(super) fn erf<A: Arch>(x: Vector<A>) -> Vector<A> {
+    const FIT: [f32; 6] = [
+        -0.000_674_951_36,
+        0.005_114_346,
+        -0.026_834_624,
+        0.112_833_77,
+        -0.376_126_2,
+        std::f32::consts::FRAC_2_SQRT_PI,
+    ];
+    let far = normal_tail(x * SQRT_2).0 * -2.0 + 1.0;
+    Vector::select(x.abs().lt(Vector::splat(0.75)), x * polynomial(x * x, FIT), Vector(far.0.copysign(x.0)))
+}

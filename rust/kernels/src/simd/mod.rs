@@ -1,0 +1,68 @@
+//! Vector code written once and compiled for each instruction set.
+//!
+//! A kernel is generic over [`Arch`], is entered through `dispatch!`, and does its vector work
+//! inside [`Arch::run`]. Everything it calls there must be `#[inline(always)]`, closures included:
+//! a function left out of line is compiled without the instruction set.
+
+mod arch;
+mod math;
+mod vector;
+
+pub use arch::Isa;
+pub(crate) use arch::*;
+pub(crate) use vector::*;
+
+/// Evaluates `$body` with `$A` naming the active instruction set.
+macro_rules! dispatch {
+    ($A:ident => $body:expr) => {
+        match $crate::Isa::active() {
+            #[cfg(any(target_arch = "x86_64", feature = "emulated-avx512"))]
+            $crate::Isa::Avx512 => {
+                type $A = $crate::simd::Avx512;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx2 => {
+                type $A = $crate::simd::Avx2;
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon => {
+                type $A = $crate::simd::Neon;
+                $body
+            }
+            _ => {
+                type $A = $crate::simd::Portable;
+                $body
+            }
+        }
+    };
+}
+
+/// Compiles `$body` for the instruction set `$A`.
+macro_rules! vectorized {
+    ($A:ident, $body:expr) => {
+        <$A as $crate::simd::Arch>::run(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
+/// Runs `$body` for each vector's worth of `$len` elements, with `$at` a [`Chunk`].
+/// The body is compiled twice, so that whole vectors pay nothing for the ragged end.
+macro_rules! for_chunks {
+    ($A:ident, $at:ident in $len:expr, $body:block) => {{
+        let (len, lanes) = ($len, <$A as $crate::simd::Arch>::LANES);
+        let mut start = 0;
+        while start + lanes <= len {
+            let $at = $crate::simd::Chunk::<$A>::new(start, lanes);
+            $body
+            start += lanes;
+        }
+        if start < len {
+            let $at = $crate::simd::Chunk::<$A>::new(start, len - start);
+            $body
+        }
+    }};
+}

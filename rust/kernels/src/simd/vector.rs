@@ -1,0 +1,266 @@
+//! A vector of f32 lanes, and the arithmetic that it shares with plain numbers.
+
+use super::{Arch, MAX_LANES};
+use fearless_simd::{Select, SimdBase, SimdFloat};
+use std::marker::PhantomData;
+use std::ops::{Add, AddAssign, BitOr, Div, Mul, Neg, Sub};
+
+/// What a pointwise expression may use, so that one expression serves vectors and f64.
+pub(crate) trait Real:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> + Neg<Output = Self>
+{
+    type Mask: Copy + BitOr<Output = Self::Mask>;
+    fn of(value: f64) -> Self;
+    fn lt(self, other: Self) -> Self::Mask;
+    fn le(self, other: Self) -> Self::Mask;
+    fn eq(self, other: Self) -> Self::Mask;
+    fn is_nan(self) -> Self::Mask;
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    fn abs(self) -> Self;
+    fn sqrt(self) -> Self;
+    fn exp(self) -> Self;
+    fn ln(self) -> Self;
+    fn pow(self, exponent: Self) -> Self;
+    fn tanh(self) -> Self;
+    fn erf(self) -> Self;
+    /// The standard normal's distribution function and density.
+    fn normal(self) -> (Self, Self);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Vector<A: Arch>(pub(super) A::Native);
+
+pub(crate) type Mask<A> = <<A as Arch>::Native as SimdBase<<A as Arch>::Token>>::Mask;
+
+impl<A: Arch> Vector<A> {
+    #[inline(always)]
+    pub fn splat(value: f32) -> Self {
+        Self(A::Native::splat(A::token(), value))
+    }
+
+    #[inline(always)]
+    pub fn zero() -> Self {
+        Self::splat(0.0)
+    }
+
+    /// 0, 1, 2 and so on.
+    #[inline(always)]
+    pub fn lane_numbers() -> Self {
+        let numbers: [f32; MAX_LANES] =
+            const { [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.] };
+        Self::load(&numbers)
+    }
+
+    #[inline(always)]
+    pub fn load(from: &[f32]) -> Self {
+        Self(A::Native::from_slice(A::token(), &from[..A::LANES]))
+    }
+
+    #[inline(always)]
+    pub fn store(self, to: &mut [f32]) {
+        self.0.store_slice(&mut to[..A::LANES]);
+    }
+
+    /// # Safety
+    /// `LANES` values must be readable at `from`.
+    #[inline(always)]
+    pub unsafe fn read(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self::load(unsafe { std::slice::from_raw_parts(from, A::LANES) })
+    }
+
+    /// # Safety
+    /// `LANES` values must be writable at `to`.
+    #[inline(always)]
+    pub unsafe fn write(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        self.store(unsafe { std::slice::from_raw_parts_mut(to, A::LANES) });
+    }
+
+    /// `self * factor + addend`, fused where the CPU can.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(self.0.mul_add(factor.0, addend.0))
+    }
+
+    /// Either operand where one is NaN.
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
+    }
+
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        self.0.reduce_sum()
+    }
+
+    #[inline(always)]
+    pub fn largest(self) -> f32 {
+        self.0.reduce_max()
+    }
+
+    /// The lanes of both, alternating: the first halves, then the second halves.
+    #[inline(always)]
+    pub fn interleave(self, other: Self) -> (Self, Self) {
+        let (low, high) = self.0.interleave(other.0);
+        (Self(low), Self(high))
+    }
+
+    #[inline(always)]
+    fn lanewise(mut self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self {
+        for (lane, &second) in self.0.as_mut_slice().iter_mut().zip(other.0.as_slice()) {
+            *lane = function(*lane, second);
+        }
+        self
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident),*) => {$(
+        impl<A: Arch> $trait for Vector<A> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self($trait::$method(self.0, other.0))
+            }
+        }
+
+        impl<A: Arch> $trait<f32> for Vector<A> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: f32) -> Self {
+                $trait::$method(self, Self::splat(other))
+            }
+        }
+    )*};
+}
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl<A: Arch> AddAssign for Vector<A> {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl<A: Arch> Neg for Vector<A> {
+    type Output = Self;
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self(-self.0)
+    }
+}
+
+/// Writes one-line methods that are always inlined.
+macro_rules! inlined {
+    ($($name:ident($($argument:tt)*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name($($argument)*) -> $result {
+            $body
+        }
+    )*};
+}
+
+impl<A: Arch> Real for Vector<A> {
+    type Mask = Mask<A>;
+    inlined! {
+        of(value: f64) -> Self = Self::splat(value as f32);
+        lt(self, other: Self) -> Self::Mask = self.0.simd_lt(other.0);
+        le(self, other: Self) -> Self::Mask = self.0.simd_le(other.0);
+        eq(self, other: Self) -> Self::Mask = self.0.simd_eq(other.0);
+        is_nan(self) -> Self::Mask = self.0.is_nan();
+        select(mask: Self::Mask, yes: Self, no: Self) -> Self = Self(mask.select(yes.0, no.0));
+        abs(self) -> Self = Self(self.0.abs());
+        sqrt(self) -> Self = Self(self.0.sqrt());
+        exp(self) -> Self = super::math::exp(self);
+        ln(self) -> Self = self.lanewise(self, |x, _| x.ln());
+        pow(self, exponent: Self) -> Self = self.lanewise(exponent, f32::powf);
+        tanh(self) -> Self = super::math::tanh(self);
+        erf(self) -> Self = super::math::erf(self);
+        normal(self) -> (Self, Self) = super::math::normal(self);
+    }
+}
+
+impl Real for f64 {
+    type Mask = bool;
+    inlined! {
+        of(value: f64) -> Self = value;
+        lt(self, other: Self) -> bool = self < other;
+        le(self, other: Self) -> bool = self <= other;
+        eq(self, other: Self) -> bool = self == other;
+        is_nan(self) -> bool = self.is_nan();
+        select(mask: bool, yes: Self, no: Self) -> Self = if mask { yes } else { no };
+        abs(self) -> Self = self.abs();
+        sqrt(self) -> Self = self.sqrt();
+        exp(self) -> Self = self.exp();
+        ln(self) -> Self = self.ln();
+        pow(self, exponent: Self) -> Self = self.powf(exponent);
+        tanh(self) -> Self = self.tanh();
+        erf(self) -> Self = libm::erf(self);
+        normal(self) -> (Self, Self) = (
+            0.5 * libm::erfc(-self * std::f64::consts::FRAC_1_SQRT_2),
+            (-0.5 * self * self).exp() / std::f64::consts::TAU.sqrt(),
+        );
+    }
+}
+
+/// A vector's worth of positions in a row, or what is left at its end.
+#[derive(Clone, Copy)]
+pub(crate) struct Chunk<A> {
+    pub start: usize,
+    pub len: usize,
+    arch: PhantomData<A>,
+}
+
+impl<A: Arch> Chunk<A> {
+    #[inline(always)]
+    pub fn new(start: usize, len: usize) -> Self {
+        Self { start, len, arch: PhantomData }
+    }
+
+    /// Loads from `row`, with `padding` in the lanes past its end.
+    #[inline(always)]
+    pub fn load_or(self, row: &[f32], padding: f32) -> Vector<A> {
+        let values = &row[self.start..][..self.len];
+        if self.len == A::LANES {
+            return Vector::load(values);
+        }
+        let mut padded = [padding; MAX_LANES];
+        padded[..self.len].copy_from_slice(values);
+        Vector::load(&padded)
+    }
+
+    #[inline(always)]
+    pub fn load(self, row: &[f32]) -> Vector<A> {
+        self.load_or(row, 0.0)
+    }
+
+    #[inline(always)]
+    pub fn store(self, row: &mut [f32], vector: Vector<A>) {
+        let values = &mut row[self.start..][..self.len];
+        if self.len == A::LANES {
+            return vector.store(values);
+        }
+        let mut padded = [0.0; MAX_LANES];
+        vector.store(&mut padded);
+        values.copy_from_slice(&padded[..self.len]);
+    }
+}
+
+/// Adds up the vectors `$term` over a row, in blocks, so that a long row neither stalls nor drifts.
+macro_rules! row_sum {
+    ($A:ident, $at:ident in $len:expr, $term:expr) => {{
+        const BLOCK: usize = 1024;
+        let (len, mut total) = ($len, 0.0_f64);
+        for first in (0..len).step_by(BLOCK) {
+            let mut partial = $crate::simd::Vector::<$A>::zero();
+            for_chunks!($A, inner in BLOCK.min(len - first), {
+                let $at = $crate::simd::Chunk::<$A>::new(first + inner.start, inner.len);
+                partial += $term;
+            });
+            total += f64::from(partial.sum());
+        }
+        total as f32
+    }};
+}
+pub(crate) use row_sum;

@@ -1,0 +1,156 @@
+//! Strided views of memory, and reading and writing them a block at a time in any type.
+
+use crate::dtype::{DType, Element, with_element};
+use smallvec::SmallVec;
+
+/// Elements laid out by a shape and strides. Like a slice of `Cell`s it may be written through a
+/// shared reference, so an op's output can be one of its inputs.
+#[derive(Clone, Copy)]
+pub struct Strided<'a> {
+    pub(crate) start: *mut u8,
+    pub(crate) dtype: DType,
+    pub(crate) shape: &'a [usize],
+    pub(crate) strides: &'a [usize],
+}
+
+// SAFETY: it points at plain numbers, and kernels give each output element to one task.
+unsafe impl Sync for Strided<'_> {}
+
+impl<'a> Strided<'a> {
+    /// # Safety
+    /// For `'a`, every element that the shape and strides (in elements) reach from `start` must be
+    /// aligned, valid to read and write, and not behind a Rust reference.
+    pub unsafe fn new(start: *mut u8, dtype: DType, shape: &'a [usize], strides: &'a [usize]) -> Self {
+        assert_eq!(shape.len(), strides.len());
+        Self { start, dtype, shape, strides }
+    }
+
+    pub fn from_slice<T: Element>(data: &'a mut [T], shape: &'a [usize], strides: &'a [usize]) -> Self {
+        if !shape.contains(&0) {
+            let last = shape
+                .iter()
+                .zip(strides)
+                .try_fold(0_usize, |last, (size, stride)| last.checked_add((size - 1).checked_mul(*stride)?));
+            assert!(last.is_some_and(|last| last < data.len()));
+        }
+        // SAFETY: the last element is inside `data`, which is borrowed exclusively.
+        unsafe { Self::new(data.as_mut_ptr().cast(), T::DTYPE, shape, strides) }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The offset, in elements, of the `index`th position of the first `dims` dimensions.
+    pub(crate) fn batch_offset(&self, dims: usize, mut index: usize) -> usize {
+        let mut offset = 0;
+        for dim in (0..dims).rev() {
+            offset += index % self.shape[dim] * self.strides[dim];
+            index /= self.shape[dim];
+        }
+        offset
+    }
+
+    /// A walk through the elements, with the dimensions nested in the given order.
+    pub(crate) fn walk(&self, order: impl Iterator<Item = usize>) -> Walk<'a> {
+        let mut dims: SmallVec<[(usize, usize); 4]> = SmallVec::new();
+        for (size, stride) in order.map(|dim| (self.shape[dim], self.strides[dim])) {
+            match dims.last_mut() {
+                _ if size == 1 => {}
+                Some(outer) if outer.1 == size * stride => *outer = (outer.0 * size, stride),
+                _ => dims.push((size, stride)),
+            }
+        }
+        let inner = dims.pop().unwrap_or((1, 1));
+        Walk { view: *self, len: self.len(), outer: dims, inner }
+    }
+}
+
+/// A view's elements as one sequence. Dimensions are (size, stride), merged where they can be.
+pub(crate) struct Walk<'a> {
+    view: Strided<'a>,
+    len: usize,
+    outer: SmallVec<[(usize, usize); 4]>,
+    inner: (usize, usize),
+}
+
+impl Walk<'_> {
+    /// Calls `visit(offset, done, count)` for each evenly spaced run in `first..first + len`.
+    #[inline(always)]
+    fn runs(&self, first: usize, len: usize, mut visit: impl FnMut(usize, usize, usize)) {
+        assert!(first + len <= self.len);
+        let (width, stride) = self.inner;
+        let mut position: SmallVec<[usize; 4]> = smallvec::smallvec![0; self.outer.len()];
+        let (mut rest, mut column, mut row_offset) = (first / width, first % width, 0);
+        for (place, &(size, stride)) in position.iter_mut().zip(&self.outer).rev() {
+            *place = rest % size;
+            rest /= size;
+            row_offset += *place * stride;
+        }
+        let mut done = 0;
+        while done < len {
+            let count = (width - column).min(len - done);
+            visit(row_offset + column * stride, done, count);
+            done += count;
+            column = 0;
+            for (place, &(size, stride)) in position.iter_mut().zip(&self.outer).rev() {
+                *place += 1;
+                row_offset += stride;
+                if *place < size {
+                    break;
+                }
+                *place = 0;
+                row_offset -= size * stride;
+            }
+        }
+    }
+
+    /// The address of elements `first..first + len`, if they lie side by side and are `T`s.
+    #[inline]
+    pub fn direct<T: Element>(&self, first: usize, len: usize) -> Option<*mut T> {
+        let (width, stride) = self.inner;
+        if self.view.dtype != T::DTYPE || stride != 1 {
+            return None;
+        }
+        assert!(first + len <= self.len);
+        let mut offset = first;
+        if !self.outer.is_empty() {
+            if first % width + len > width {
+                return None;
+            }
+            self.runs(first, 1, |found, _, _| offset = found);
+        }
+        Some(self.view.start.cast::<T>().wrapping_add(offset))
+    }
+
+    /// Converts the elements from `first` on into `block`.
+    pub fn read<T: Element>(&self, first: usize, block: &mut [T]) {
+        let stride = self.inner.1;
+        with_element!(self.view.dtype, Stored => self.runs(first, block.len(), |offset, done, count| {
+            let from = self.view.start.cast::<Stored>().wrapping_add(offset);
+            // SAFETY: `runs` yields only elements of the view.
+            let at = |index: usize| unsafe { from.add(index).read() }.cast::<T>();
+            let run = &mut block[done..done + count];
+            match stride {
+                0 => run.fill(at(0)),
+                1 => run.iter_mut().enumerate().for_each(|(i, value)| *value = at(i)),
+                _ => run.iter_mut().enumerate().for_each(|(i, value)| *value = at(i * stride)),
+            }
+        }));
+    }
+
+    /// Converts `block` into the elements from `first` on.
+    pub fn write<T: Element>(&self, first: usize, block: &[T]) {
+        let stride = self.inner.1;
+        with_element!(self.view.dtype, Stored => self.runs(first, block.len(), |offset, done, count| {
+            let to = self.view.start.cast::<Stored>().wrapping_add(offset);
+            // SAFETY: `runs` yields only elements of the view.
+            let put = |index: usize, value: &T| unsafe { to.add(index).write(value.cast()) };
+            let run = block[done..done + count].iter().enumerate();
+            match stride {
+                1 => run.for_each(|(i, value)| put(i, value)),
+                _ => run.for_each(|(i, value)| put(i * stride, value)),
+            }
+        }));
+    }
+}

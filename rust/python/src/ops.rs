@@ -1,0 +1,187 @@
+//! The core's ops, with plain positional arguments. The package gives them PyTorch's signatures.
+
+use crate::convert::{Core, LONG, Shape, call, unwrapped};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use tapegrad::ops::{self as core, AttentionOptions, Operand, Reduction};
+use tapegrad::{Array, DType, Device, Scalar, Tensor};
+
+type T = Core<Tensor>;
+type Dims = Option<Vec<isize>>;
+
+/// A pointwise primitive, by its name in the core's table.
+#[pyclass(module = "tapegrad._core", frozen)]
+struct Op(core::Op);
+
+fn elements(operands: &[Operand]) -> usize {
+    operands.iter().filter_map(Operand::tensor).map(Tensor::numel).max().unwrap_or(0)
+}
+
+fn with_operands<R>(
+    a: Core<Operand>,
+    b: Option<Core<Operand>>,
+    c: Option<Core<Operand>>,
+    then: impl FnOnce(&[Operand]) -> R,
+) -> R {
+    match (b, c) {
+        (Some(b), Some(c)) => then(&[a.0, b.0, c.0]),
+        (Some(b), None) => then(&[a.0, b.0]),
+        (None, _) => then(&[a.0]),
+    }
+}
+
+#[pymethods]
+impl Op {
+    #[new]
+    fn new(name: &str) -> PyResult<Self> {
+        core::Op::ALL
+            .iter()
+            .find(|op| op.name() == name)
+            .map(|&op| Self(op))
+            .ok_or_else(|| PyValueError::new_err(name.to_owned()))
+    }
+
+    #[pyo3(signature = (a, b=None, c=None, /))]
+    fn apply(
+        &self,
+        py: Python<'_>,
+        a: Core<Operand>,
+        b: Option<Core<Operand>>,
+        c: Option<Core<Operand>>,
+    ) -> PyResult<T> {
+        with_operands(a, b, c, |operands| call(py, elements(operands), || core::pointwise(self.0, operands).map(Core)))
+    }
+
+    /// Overwrites `target`, which is one of the operands, with the result.
+    #[pyo3(signature = (target, a, b=None, c=None, /))]
+    fn apply_to(
+        &self,
+        py: Python<'_>,
+        target: T,
+        a: Core<Operand>,
+        b: Option<Core<Operand>>,
+        c: Option<Core<Operand>>,
+    ) -> PyResult<()> {
+        with_operands(a, b, c, |operands| call(py, elements(operands), || target.pointwise_(self.0, operands)))
+    }
+
+    /// `apply` for Python's operators, which answer an unknown operand with `NotImplemented`.
+    #[pyo3(signature = (a, b, /))]
+    fn operator(&self, py: Python<'_>, a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+        match a.extract().and_then(|a| Ok((a, b.extract()?))) {
+            Ok((a, b)) => self.apply(py, a, Some(b), None)?.into_py_any(py),
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => Ok(py.NotImplemented()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A stream of random draws; without a seed, the one that ops use by default.
+#[pyclass(module = "tapegrad._core", frozen)]
+struct Stream(Option<core::Generator>);
+
+impl Stream {
+    fn generator(&self) -> &core::Generator {
+        self.0.as_ref().unwrap_or_else(|| core::Generator::global())
+    }
+}
+
+#[pymethods]
+impl Stream {
+    #[new]
+    fn new(seed: Option<u64>) -> Self {
+        Self(seed.map(core::Generator::new))
+    }
+
+    fn seed(&self, seed: u64) {
+        self.generator().seed(seed);
+    }
+
+    #[getter]
+    fn state(&self) -> u64 {
+        self.generator().state()
+    }
+
+    #[setter]
+    fn set_state(&self, state: u64) {
+        self.generator().set_state(state);
+    }
+
+    fn rand(&self, py: Python<'_>, shape: Shape, device: Core<Device>) -> PyResult<T> {
+        call(py, shape.elements(), || self.generator().rand(&shape.0, *device).map(Core))
+    }
+
+    fn randn(&self, py: Python<'_>, shape: Shape, device: Core<Device>) -> PyResult<T> {
+        call(py, shape.elements(), || self.generator().randn(&shape.0, *device).map(Core))
+    }
+}
+
+fn all(tensors: Vec<Tensor>) -> Vec<T> {
+    tensors.into_iter().map(Core).collect()
+}
+
+functions! {
+    classes Op, Stream;
+
+    fn empty(shape: Shape, dtype: Core<DType>, device: Core<Device>) -> T, 0 =>
+        Array::empty(&shape.0, *dtype, *device).map(|array| Core(array.into()));
+    fn full(shape: Shape, value: Core<Scalar>, dtype: Core<DType>, device: Core<Device>) -> T, shape.elements() =>
+        Tensor::full(&shape.0, *value, *dtype, *device).map(Core);
+    fn zeros_like(input: T) -> T, input.numel() => input.zeros_like().map(Core);
+    fn arange(len: usize, device: Core<Device>) -> T, len => Tensor::arange(len, *device).map(Core);
+    fn promote_types(a: Core<DType>, b: Core<DType>) -> Core<DType>, 0 => Ok(Core(tapegrad::promote_types(*a, *b)));
+
+    fn clone(input: T) -> T, input.numel() => input.copy().map(Core);
+    fn contiguous(input: T) -> T, input.numel() => input.contiguous().map(Core);
+    fn to(input: T, dtype: Core<DType>, device: Core<Device>) -> T, if input.device() == *device { input.numel() } else { LONG } =>
+        input.to(*dtype, *device).map(Core);
+    fn copy_(target: T, source: T) -> (), if target.device() == source.device() { target.numel() } else { LONG } => target.copy_(&source);
+    fn fill_(target: T, value: Core<Scalar>) -> (), target.numel() => target.fill_(*value);
+
+    fn view(input: T, sizes: Vec<isize>) -> T, 0 => input.view(&sizes).map(Core);
+    fn reshape(input: T, sizes: Vec<isize>) -> T, input.numel() => input.reshape(&sizes).map(Core);
+    fn unsqueeze(input: T, dim: isize) -> T, 0 => input.unsqueeze(dim).map(Core);
+    fn squeeze(input: T, dims: Dims) -> T, 0 => input.squeeze(dims.as_deref()).map(Core);
+    fn permute(input: T, dims: Vec<isize>) -> T, 0 => input.permute(&dims).map(Core);
+    fn transpose(input: T, first: isize, second: isize) -> T, 0 => input.transpose(first, second).map(Core);
+    fn expand(input: T, sizes: Vec<isize>) -> T, 0 => input.expand(&sizes).map(Core);
+    fn slice(input: T, dim: isize, start: usize, len: usize, step: usize) -> T, 0 => input.slice(dim, start, len, step).map(Core);
+    fn select(input: T, dim: isize, index: isize) -> T, 0 => input.select(dim, index).map(Core);
+    fn split(input: T, sizes: Shape, dim: isize) -> Vec<T>, 0 => input.split(&sizes.0, dim).map(all);
+    fn cat(tensors: Vec<T>, dim: isize) -> T, tensors.iter().map(|tensor| tensor.numel()).fold(0, usize::saturating_add) =>
+        core::cat(&unwrapped(tensors), dim).map(Core);
+
+    fn sum(input: T, dims: Dims, keepdim: bool) -> T, input.numel() => input.sum(dims.as_deref(), keepdim).map(Core);
+    fn mean(input: T, dims: Dims, keepdim: bool) -> T, input.numel() => input.mean(dims.as_deref(), keepdim).map(Core);
+    fn extreme(input: T, largest: bool, dims: Dims, keepdim: bool) -> T, input.numel() =>
+        input.reduce(if largest { Reduction::Max } else { Reduction::Min }, dims.as_deref(), keepdim).map(Core);
+    fn extreme_position(input: T, largest: bool, dims: Dims, keepdim: bool) -> T, input.numel() =>
+        input.reduce(if largest { Reduction::ArgMax } else { Reduction::ArgMin }, dims.as_deref(), keepdim).map(Core);
+
+    fn matmul(a: T, b: T) -> T, a.numel().max(b.numel()).saturating_mul(8) => a.matmul(&b).map(Core);
+    fn linear(input: T, weight: T, bias: Option<T>) -> T, input.numel().max(weight.numel()).saturating_mul(8) =>
+        core::linear(&input, &weight, bias.as_deref()).map(Core);
+    fn index_select(input: T, dim: isize, indices: T) -> T, input.numel().max(indices.numel()) => input.index_select(dim, &indices).map(Core);
+    fn index_add(input: T, dim: isize, indices: T, source: T) -> T, input.numel().max(source.numel()) =>
+        input.index_add(dim, &indices, &source).map(Core);
+    fn embedding(table: T, ids: T) -> T, ids.numel().saturating_mul(64) => table.embedding(&ids).map(Core);
+
+    fn dropout(input: T, probability: f64) -> T, input.numel() => input.dropout(probability).map(Core);
+    fn softmax(input: T, dim: isize) -> T, input.numel() => input.softmax(dim).map(Core);
+    fn log_softmax(input: T, dim: isize) -> T, input.numel() => input.log_softmax(dim).map(Core);
+    fn layer_norm(input: T, shape: Shape, weight: Option<T>, bias: Option<T>, eps: f64) -> T, input.numel() =>
+        core::layer_norm(&input, &shape.0, weight.as_deref(), bias.as_deref(), eps).map(Core);
+    fn rms_norm(input: T, shape: Shape, weight: Option<T>, eps: f64) -> T, input.numel() =>
+        core::rms_norm(&input, &shape.0, weight.as_deref(), eps).map(Core);
+    fn cross_entropy(logits: T, targets: T, ignored: i64) -> T, logits.numel() => core::cross_entropy(&logits, &targets, ignored).map(Core);
+    fn cross_entropy_rows(logits: T, targets: T, ignored: i64) -> T, logits.numel() =>
+        core::cross_entropy_rows(&logits, &targets, ignored).map(Core);
+    fn attention(
+        query: T, key: T, value: T, mask: Option<T>, scale: Option<f64>, causal: bool, dropout: f64, grouped: bool,
+        query_offset: usize, window: Option<usize>, soft_cap: Option<f64>
+    ) -> T, key.numel().saturating_mul(8) => {
+        let options = AttentionOptions { scale, causal, dropout, grouped, query_offset, window, soft_cap };
+        core::attention(&query, &key, &value, mask.as_deref(), options).map(Core)
+    };
+}

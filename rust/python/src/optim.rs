@@ -1,0 +1,38 @@
+//! The optimizer's stateless kernels. Its state lives in Python dicts.
+
+use crate::convert::{Core, LONG, call, unwrapped};
+use crate::tensor::TensorBase;
+use pyo3::prelude::*;
+use tapegrad::Tensor;
+use tapegrad::optim::{self as core, AdamWOptions, Moments};
+
+type T = Core<Tensor>;
+/// (parameter, step, mean, square, largest square).
+type Entry = (T, T, T, T, Option<T>);
+/// (entries, lr, betas, eps, weight decay, maximize).
+type Group = (Vec<Entry>, f64, (f64, f64), f64, f64, bool);
+
+#[pyfunction]
+fn zero_grad(py: Python<'_>, params: Vec<Bound<'_, TensorBase>>, free: bool) -> PyResult<()> {
+    let tensors: Vec<_> = params.iter().map(|param| param.get().tensor.clone()).collect();
+    call(py, if free { 0 } else { LONG }, || core::zero_grad(&tensors, free))?;
+    if free {
+        params.iter().for_each(|param| param.get().remember_grad(None));
+    }
+    Ok(())
+}
+
+functions! {
+    also zero_grad;
+    fn adamw_step(groups: Vec<Group>) -> (), LONG => {
+        let entries = groups.into_iter().flat_map(|(entries, lr, betas, eps, weight_decay, maximize)| {
+            let options = AdamWOptions { lr, betas, eps, weight_decay, maximize };
+            entries.into_iter().map(move |(param, step, mean, square, largest)| {
+                (param.0, Moments { step: step.0, mean: mean.0, square: square.0, max_square: largest.map(|largest| largest.0) }, options)
+            })
+        });
+        core::adamw_step(&entries.collect::<Vec<_>>())
+    };
+    fn grad_norm(params: Vec<T>) -> T, LONG => core::grad_norm(&unwrapped(params)).map(Core);
+    fn clip_grads_with_norm(params: Vec<T>, max_norm: f64, norm: T) -> (), LONG => core::clip_grads_with_norm(&unwrapped(params), max_norm, &norm);
+}

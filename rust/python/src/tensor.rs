@@ -1,0 +1,209 @@
+//! The base of the `Tensor` class. Its methods are written in Python, on a subclass that the
+//! package registers, so every result can have a dict, weak references and subclasses of its own.
+
+use crate::convert::{Core, LONG, call, exception, wrong_type};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyTuple, PyType};
+use pyo3::{PyTraverseError, PyVisit};
+use std::sync::Mutex;
+use tapegrad::ops::Operand;
+use tapegrad::{DType, Device, Scalar, Tensor};
+
+/// The registered class, and `TensorBase.__new__`.
+static CLASS: PyOnceLock<(Py<PyType>, Py<PyAny>)> = PyOnceLock::new();
+
+/// Carries a core tensor into `TensorBase.__new__`.
+#[pyclass(frozen)]
+struct Handle(Tensor);
+
+#[pyclass(module = "tapegrad._core", frozen, subclass)]
+pub struct TensorBase {
+    pub tensor: Tensor,
+    /// The object last seen as the gradient, so that `x.grad is x.grad`.
+    grad: Mutex<Option<Py<TensorBase>>>,
+}
+
+impl TensorBase {
+    pub fn remember_grad(&self, grad: Option<Py<TensorBase>>) {
+        // The old object is dropped after the lock, since that can run any Python code.
+        let _old = self.grad.lock().map(|mut slot| std::mem::replace(&mut *slot, grad));
+    }
+}
+
+#[pymethods]
+impl TensorBase {
+    /// Given a tensor, makes a leaf that shares its memory.
+    #[new]
+    fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let tensor = match source.cast::<Handle>() {
+            Ok(handle) => handle.get().0.clone(),
+            Err(_) => source.extract::<Core<Tensor>>()?.detach(),
+        };
+        Ok(Self { tensor, grad: Mutex::new(None) })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.grad.try_lock().map_or(Ok(()), |grad| visit.call(grad.as_ref()))
+    }
+
+    fn __clear__(&self) {
+        self.remember_grad(None);
+    }
+
+    #[getter]
+    fn _shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.tensor.shape())
+    }
+
+    #[getter]
+    fn _strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.tensor.array().strides())
+    }
+
+    #[getter]
+    fn _version(&self) -> u64 {
+        self.tensor.array().version()
+    }
+
+    /// The name of the recorded op that made the tensor.
+    #[getter]
+    fn _op_name(&self) -> Option<&'static str> {
+        self.tensor.grad_fn().map(|node| node.name())
+    }
+
+    /// The address of the first element, on the CPU.
+    #[getter]
+    fn _address(&self) -> Option<usize> {
+        self.tensor.array().host_start().map(|start| start.expose_provenance())
+    }
+
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.tensor.ndim()
+    }
+
+    #[getter]
+    fn dtype(&self) -> Core<DType> {
+        Core(self.tensor.dtype())
+    }
+
+    #[getter]
+    fn device(&self) -> Core<Device> {
+        Core(self.tensor.device())
+    }
+
+    #[getter]
+    fn is_leaf(&self) -> bool {
+        self.tensor.is_leaf()
+    }
+
+    #[getter]
+    fn requires_grad(&self) -> bool {
+        self.tensor.requires_grad()
+    }
+
+    #[setter]
+    fn set_requires_grad(&self, required: bool) -> PyResult<()> {
+        self.tensor.set_requires_grad(required).map_err(exception)
+    }
+
+    #[getter]
+    fn grad<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, TensorBase>>> {
+        let grad = self.tensor.grad();
+        let known = self.grad.lock().ok().and_then(|known| known.as_ref().map(|known| known.bind(py).clone()));
+        if known.as_ref().zip(grad.as_ref()).is_some_and(|(known, grad)| known.get().tensor.is(grad)) {
+            return Ok(known);
+        }
+        let object = grad.map(|grad| Core(grad).into_pyobject(py)).transpose()?;
+        self.remember_grad(object.clone().map(Bound::unbind));
+        Ok(object)
+    }
+
+    #[setter]
+    fn set_grad(&self, grad: Option<Py<TensorBase>>) -> PyResult<()> {
+        self.tensor.set_grad(grad.as_ref().map(|grad| grad.get().tensor.clone())).map_err(exception)?;
+        self.remember_grad(grad);
+        Ok(())
+    }
+
+    /// The values, off the tape. Assigning replaces them while the tensor keeps its identity.
+    #[getter]
+    fn data(&self) -> Core<Tensor> {
+        self.detach()
+    }
+
+    #[setter]
+    fn set_data(&self, data: Core<Tensor>) -> PyResult<()> {
+        self.tensor.set_array(data.array()).map_err(exception)
+    }
+
+    /// The same memory, off the tape.
+    fn detach(&self) -> Core<Tensor> {
+        Core(self.tensor.detach())
+    }
+
+    fn numel(&self) -> usize {
+        self.tensor.numel()
+    }
+
+    fn storage_offset(&self) -> usize {
+        self.tensor.array().offset()
+    }
+
+    fn is_contiguous(&self) -> bool {
+        self.tensor.array().is_contiguous()
+    }
+
+    /// The only element, as a Python number. On a GPU this waits for all queued work.
+    fn item(&self, py: Python<'_>) -> PyResult<Core<Scalar>> {
+        let tensor = &self.tensor;
+        call(py, if tensor.device() == Device::Cpu { 0 } else { LONG }, || tensor.item().map(Core))
+    }
+}
+
+impl FromPyObject<'_, '_> for Core<Tensor> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        object
+            .cast::<TensorBase>()
+            .map(|base| Core(base.get().tensor.clone()))
+            .map_err(|_| wrong_type("a Tensor", &object))
+    }
+}
+
+impl FromPyObject<'_, '_> for Core<Operand> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Core(match object.cast::<TensorBase>() {
+            Ok(base) => Operand::Tensor(base.get().tensor.clone()),
+            Err(_) => Operand::Number(object.extract::<Core<Scalar>>()?.0),
+        }))
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Core<Tensor> {
+    type Target = TensorBase;
+    type Output = Bound<'py, TensorBase>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let (class, new) =
+            CLASS.get(py).ok_or_else(|| PyRuntimeError::new_err("import tapegrad before using its core"))?;
+        Ok(new.bind(py).call1((class, Handle(self.0)))?.cast_into()?)
+    }
+}
+
+#[pyfunction]
+fn set_tensor_class(py: Python<'_>, class: Py<PyType>) -> PyResult<()> {
+    let new = py.get_type::<TensorBase>().getattr("__new__")?.unbind();
+    CLASS.set(py, (class, new)).map_err(|_| PyRuntimeError::new_err("tapegrad cannot be loaded twice in one process"))
+}
+
+functions! {
+    also set_tensor_class;
+    classes TensorBase;
+}

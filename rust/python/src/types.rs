@@ -1,0 +1,137 @@
+//! The `dtype` and `device` classes.
+
+use crate::convert::{Core, exception, wrong_type};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyType;
+use tapegrad::{DType, Device};
+
+/// The type of a tensor's elements, such as `tapegrad.float32`.
+#[pyclass(name = "dtype", module = "tapegrad", frozen)]
+pub struct PyDType(DType);
+
+#[pymethods]
+impl PyDType {
+    #[getter]
+    fn is_floating_point(&self) -> bool {
+        self.0.is_float()
+    }
+
+    #[getter]
+    fn itemsize(&self) -> usize {
+        self.0.size()
+    }
+
+    #[getter]
+    fn _name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("tapegrad.{}", self.0)
+    }
+
+    /// The name of the one instance, so that a copy is the same object.
+    fn __reduce__(&self) -> &'static str {
+        self.0.name()
+    }
+}
+
+impl FromPyObject<'_, '_> for Core<DType> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        object
+            .cast::<PyDType>()
+            .map(|dtype| Core(dtype.get().0))
+            .map_err(|_| wrong_type("a dtype such as tapegrad.float32", &object))
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Core<DType> {
+    type Target = PyDType;
+    type Output = Bound<'py, PyDType>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        static INSTANCES: [PyOnceLock<Py<PyDType>>; DType::ALL.len()] = [const { PyOnceLock::new() }; DType::ALL.len()];
+        Ok(INSTANCES[self.0 as usize].get_or_try_init(py, || Py::new(py, PyDType(self.0)))?.bind(py).clone())
+    }
+}
+
+/// Where a tensor lives: "cpu", "gpu" or "gpu:N".
+#[pyclass(name = "device", module = "tapegrad", frozen, eq, hash)]
+#[derive(PartialEq, Hash)]
+pub struct PyDevice(Device);
+
+#[pymethods]
+impl PyDevice {
+    #[new]
+    #[pyo3(signature = (r#type, index=None))]
+    fn new(r#type: &Bound<'_, PyAny>, index: Option<usize>) -> PyResult<Self> {
+        match (r#type.extract::<Core<Device>>()?.0, index) {
+            (device, None) | (device @ Device::Cpu, Some(0)) => Ok(Self(device)),
+            (Device::Gpu(0), Some(index)) => Ok(Self(Device::Gpu(index))),
+            (device, Some(index)) => Err(PyRuntimeError::new_err(format!("{device} cannot take the index {index}"))),
+        }
+    }
+
+    #[getter]
+    fn r#type(&self) -> &'static str {
+        if self.0 == Device::Cpu { "cpu" } else { "gpu" }
+    }
+
+    #[getter]
+    fn index(&self) -> Option<usize> {
+        if let Device::Gpu(index) = self.0 { Some(index) } else { None }
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn __repr__(&self) -> String {
+        let index = self.index().map(|index| format!(", index={index}"));
+        format!("device(type='{}'{})", self.r#type(), index.unwrap_or_default())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (String,)) {
+        (py.get_type::<Self>(), (self.0.to_string(),))
+    }
+}
+
+/// A device, its name, or `None` for the CPU.
+impl FromPyObject<'_, '_> for Core<Device> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Core(if object.is_none() {
+            Device::Cpu
+        } else if let Ok(device) = object.cast::<PyDevice>() {
+            device.get().0
+        } else {
+            let name: &str =
+                object.extract().map_err(|_| wrong_type("a device such as \"cpu\" or \"gpu\"", &object))?;
+            name.parse().map_err(exception)?
+        }))
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Core<Device> {
+    type Target = PyDevice;
+    type Output = Bound<'py, PyDevice>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        Bound::new(py, PyDevice(self.0))
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<PyDType>()?;
+    module.add_class::<PyDevice>()?;
+    // In the stub, the name `bool` would hide the built-in.
+    let name = |dtype: DType| if dtype == DType::Bool { "bool_" } else { dtype.name() };
+    DType::ALL.into_iter().try_for_each(|dtype| module.add(name(dtype), Core(dtype)))
+}
