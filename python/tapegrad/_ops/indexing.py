@@ -26,7 +26,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
             dim += input.ndim - taken
         elif isinstance(item, slice):
             view, dim = _sliced(view, dim, item), dim + 1
-        elif isinstance(item, bool) or getattr(item, "ndim", 0) or getattr(item, "dtype", None) is _core.bool_:
+        elif isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or getattr(item, "dtype", None) is _core.bool_:
             raise NotImplementedError("indexing takes integers, slices, None and ...: use index_select() for tensors")
         else:
             view = _core.select(view, dim, operator.index(item))

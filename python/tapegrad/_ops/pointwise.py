@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from .._core import Op
 from .arguments import Number, Operand
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
+Unary: TypeAlias = "Callable[[Tensor], Tensor]"
+Binary: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
 
 ADD, SUB, MUL, DIV, POW, WHERE = map(Op, ("add", "sub", "mul", "div", "pow", "where"))
 EQ, NE, LT, LE = map(Op, ("eq", "ne", "lt", "le"))
@@ -23,14 +25,12 @@ def named(name: str, doc: str, function: F) -> F:
     return function
 
 
-def _unary(name: str, doc: str) -> Callable[[Tensor], Tensor]:
+def _unary(name: str, doc: str) -> Unary:
     apply = Op(name).apply
     return named(name, doc, lambda input: apply(input))
 
 
-def _binary(
-    name: str, doc: str, primitive: str | None = None, swapped: bool = False
-) -> Callable[[Tensor, Operand], Tensor]:
+def _binary(name: str, doc: str, primitive: str | None = None, swapped: bool = False) -> Binary:
     apply = Op(primitive or name).apply
     if swapped:
         return named(name, doc, lambda input, other: apply(other, input))
@@ -48,29 +48,29 @@ def in_place(name: str) -> Callable[..., Tensor]:
     return named(f"{name}_", f"`{name}`, in place.", method)
 
 
-neg = _unary("neg", "-x.")
-abs = _unary("abs", "|x|.")
-sign = _unary("sign", "-1, 0 or 1.")
-sqrt = _unary("sqrt", "The square root.")
-rsqrt = _unary("rsqrt", "One over the square root.")
-exp = _unary("exp", "e to the power x.")
-log = _unary("log", "The natural logarithm.")
-tanh = _unary("tanh", "The hyperbolic tangent.")
-erf = _unary("erf", "The error function.")
-sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
-relu = _unary("relu", "max(x, 0).")
-isnan = _unary("isnan", "Whether each element is NaN.")
+neg: Unary = _unary("neg", "-x.")
+abs: Unary = _unary("abs", "|x|.")
+sign: Unary = _unary("sign", "-1, 0 or 1.")
+sqrt: Unary = _unary("sqrt", "The square root.")
+rsqrt: Unary = _unary("rsqrt", "One over the square root.")
+exp: Unary = _unary("exp", "e to the power x.")
+log: Unary = _unary("log", "The natural logarithm.")
+tanh: Unary = _unary("tanh", "The hyperbolic tangent.")
+erf: Unary = _unary("erf", "The error function.")
+sigmoid: Unary = _unary("sigmoid", "1 / (1 + exp(-x)).")
+relu: Unary = _unary("relu", "max(x, 0).")
+isnan: Unary = _unary("isnan", "Whether each element is NaN.")
 
-mul = _binary("mul", "The product.")
-div = _binary("div", "The quotient. Integers divide as floats.")
-maximum = _binary("maximum", "The larger operand, or NaN if either is.")
-minimum = _binary("minimum", "The smaller operand, or NaN if either is.")
-eq = _binary("eq", "input == other.")
-ne = _binary("ne", "input != other.")
-lt = _binary("lt", "input < other.")
-le = _binary("le", "input <= other.")
-gt = _binary("gt", "input > other.", "lt", swapped=True)
-ge = _binary("ge", "input >= other.", "le", swapped=True)
+mul: Binary = _binary("mul", "The product.")
+div: Binary = _binary("div", "The quotient. Integers divide as floats.")
+maximum: Binary = _binary("maximum", "The larger operand, or NaN if either is.")
+minimum: Binary = _binary("minimum", "The smaller operand, or NaN if either is.")
+eq: Binary = _binary("eq", "input == other.")
+ne: Binary = _binary("ne", "input != other.")
+lt: Binary = _binary("lt", "input < other.")
+le: Binary = _binary("le", "input <= other.")
+gt: Binary = _binary("gt", "input > other.", "lt", swapped=True)
+ge: Binary = _binary("ge", "input >= other.", "le", swapped=True)
 
 
 def add(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:

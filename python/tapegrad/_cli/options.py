@@ -1,0 +1,38 @@
+"""What several commands' flags share."""
+
+import argparse
+from collections.abc import Callable
+from typing import TypeVar
+
+from .. import _core
+from .._errors import InputError
+
+_N = TypeVar("_N", int, float)
+
+
+def between(kind: type[_N], low: float, high: float) -> Callable[[str], _N]:
+    """A flag's type: a number in a range."""
+
+    def number(text: str) -> _N:
+        if not low <= (value := kind(text)) <= high:
+            raise argparse.ArgumentTypeError(f"expected a number from {low:,} to {high:,}, but got {text}")
+        return value
+
+    return number
+
+
+def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto (a hardware GPU if there is one), cpu, gpu or gpu:N")
+    parser.add_argument("--threads", type=between(int, 1, 1024), metavar="N", help="CPU threads (default: every core)")
+
+
+def prepare_machine(arguments: argparse.Namespace) -> _core.device:
+    """Applies --threads, and returns the --device, known to work."""
+    if arguments.threads:
+        _core.set_num_threads(arguments.threads)
+    try:
+        device = _core.best_device() if arguments.device == "auto" else _core.device(arguments.device)
+        _core.synchronize(device)
+    except RuntimeError as error:
+        raise InputError(str(error)) from None
+    return device

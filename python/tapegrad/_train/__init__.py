@@ -1,0 +1,1 @@
+"""The trainer: its settings, its loop and its run folder."""
