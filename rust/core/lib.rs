@@ -47,3 +47,6 @@ pub use tapegrad_kernels::{DType, Element, Isa, Scalar};
 pub mod threads {
     pub use tapegrad_kernels::threads::{MAX_THREADS, count, set_count};
 }
+
+#[cfg(test)]
+mod tests;

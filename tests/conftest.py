@@ -1,0 +1,52 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import tapegrad as tg
+
+NO_ADAPTER = (
+    "No GPU adapter was found, so the GPU tests cannot run. Install a Vulkan driver; on Debian and Ubuntu: "
+    "sudo apt install mesa-vulkan-drivers libvulkan1"
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+if "XDG_RUNTIME_DIR" not in os.environ:
+    os.environ.setdefault("NODEVICE_SELECT", "1")
+
+_missed_gpu = False
+
+
+@pytest.fixture
+def gpu():
+    global _missed_gpu
+    if not tg.gpu.is_available():
+        _missed_gpu = True
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(NO_ADAPTER)
+    yield "gpu"
+    # An error left on the device belongs to this test, not to the next.
+    tg.gpu.synchronize()
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    return request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    tg.manual_seed(0)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _missed_gpu:
+        terminalreporter.section("THE GPU TESTS DID NOT RUN", sep="!", red=True, bold=True)
+        terminalreporter.line(NO_ADAPTER, red=True, bold=True)

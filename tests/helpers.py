@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import tapegrad as tg
+
+
+def leaf(values, device="cpu", dtype=tg.float32):
+    return tg.tensor(values, dtype=dtype, device=device, requires_grad=True)
+
+
+def values(tensor):
+    """A tensor's elements as an array, with floats widened to float64."""
+    tensor = tensor.detach().cpu()
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+
+
+def normal(rng, *shape):
+    """Numbers that float32 holds exactly, as float64."""
+    return np.asarray(rng.standard_normal(shape, dtype=np.float32), dtype=np.float64)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Each element is within `tolerance` of the largest expected one, or of 1."""
+    actual = values(actual) if isinstance(actual, tg.Tensor) else np.asarray(actual)
+    expected = values(expected) if isinstance(expected, tg.Tensor) else np.asarray(expected)
+    assert actual.shape == expected.shape
+    scale = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=1.0)
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=0, atol=tolerance * scale)
+
+
+def python(code, *arguments, check=True, **variables):
+    """Runs code in a new process."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **variables}, timeout=300)
+    assert not check or result.returncode == 0, result.stderr
+    return result

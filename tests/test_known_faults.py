@@ -1,0 +1,236 @@
+"""Faults that similar libraries have shipped, each with its right answer."""
+
+import math
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import tapegrad as tg
+from helpers import assert_close, leaf, python, values
+from tapegrad.nn import functional as F
+
+INF = math.inf
+
+
+def test_fused_ops_record_a_backward(device):
+    x, y = leaf([3, 4], device), leaf([0, 0], device)
+    (F.rms_norm(x, (2,), eps=0)[0] + y.softmax(0)[0]).backward()
+    assert_close(x.grad, [0.18102, -0.13576])
+    assert_close(y.grad, [0.25, -0.25])
+
+
+def test_a_shared_node_waits_for_all_its_users(device):
+    x = leaf(3, device)
+    y = x * x
+    (2 * y + y * y).backward()
+    assert x.grad.item() == 120
+
+
+def test_threads_keep_their_own_graphs(device):
+    found = []
+
+    def work():
+        for _ in range(300):
+            x = leaf([1], device)
+            tg.cat([x, x]).sum().backward()
+            found.append(x.grad.item())
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == [2] * 1200
+
+
+def test_repeated_indices_add_up(device):
+    weight = leaf(np.zeros((3, 2)), device)
+    F.embedding(tg.tensor([1, 1, 2, 1], device=device), weight).sum().backward()
+    assert weight.grad.tolist() == [[0, 0], [3, 3], [1, 1]]
+
+
+def test_broadcast_dimensions_are_summed(device):
+    a, b = leaf([[1], [2]], device), leaf([10, 20, 30], device)
+    (a * b).sum().backward()
+    assert (a.grad.tolist(), b.grad.tolist()) == ([[60], [60]], [3, 3, 3])
+
+
+def test_a_saved_value_edited_through_a_view_is_refused(device):
+    x, w = tg.ones(1, 2, device=device), leaf([[1], [1]], device)
+    y = x @ w
+    x.view(2).add_(10)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_step_before_backward_is_refused(device):
+    w = leaf([1, 2], device)
+    w.grad = tg.ones_like(w)
+    loss = (w * w).sum()
+    tg.optim.AdamW([w]).step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_empty_tensors_compute_and_are_still_checked(device):
+    assert tg.zeros(0, device=device).sum().item() == 0
+    assert_close(tg.ones(2, 0, device=device) @ tg.ones(0, 3, device=device), np.zeros((2, 3)), 0)
+    with pytest.raises(RuntimeError, match=r"inner sizes differ: \(0, 2\) @ \(3, 4\)"):
+        tg.ones(0, 2, device=device) @ tg.ones(3, 4, device=device)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_long_graph_is_walked_and_freed_without_recursion(backward):
+    x = y = leaf(0)
+    for _ in range(200_000):
+        y = y * 1 + 1 if backward else y * x
+    if backward:
+        y.backward()
+        assert (y.item(), x.grad.item()) == (200_000, 1)
+    del y
+
+
+def test_a_graph_is_freed_without_backward(device):
+    w = leaf(np.ones(64), device)
+    before = tg.memory_stats(device)["live_bytes"]
+    for _ in range(10_000 if device == "cpu" else 500):
+        (w * w).exp().sum()
+    assert tg.memory_stats(device)["live_bytes"] <= before
+
+
+def test_sizes_do_not_overflow_32_bits(device):
+    assert tg.ones(1, device=device).expand(65536, 65537).numel() == 4_295_032_832
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda a: a.T,
+        lambda a: a[:, ::-1],
+        lambda a: a[:1][::-1],
+        lambda a: a.astype(">f4"),
+        lambda a: np.broadcast_to(a[0], (2, 4)),
+    ],
+)
+def test_numpy_layouts_are_read_right(layout):
+    array = layout(np.arange(12, dtype=np.float32).reshape(3, 4))
+    assert (tg.from_numpy(array) + 0).tolist() == array.tolist()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_a_forked_child_has_threads_and_is_refused_the_gpu(gpu):
+    python("""
+        import os, tapegrad as tg
+        tg.set_num_threads(2)
+        x, far = tg.ones(512, 512), tg.ones(2, device="gpu")
+        x @ x
+        if os.fork() == 0:
+            assert (x @ x).mean().item() == 512
+            try:
+                far + 1
+            except RuntimeError as error:
+                del far
+                os._exit(0 if "forked" in str(error) else 2)
+            os._exit(1)
+        assert os.wait()[1] == 0 and (far + 1).tolist() == [2, 2]
+    """)
+
+
+def test_with_every_target_ignored_the_gradient_is_zero(device):
+    logits = leaf([[1, 2], [3, 4]], device)
+    loss = F.cross_entropy(logits, tg.tensor([-100, -100], device=device))
+    loss.backward()
+    assert math.isnan(loss.item())
+    assert logits.grad.tolist() == [[0, 0], [0, 0]]
+
+
+def test_cross_entropy_of_an_impossible_class(device):
+    logits = leaf([[-INF, 0, 0]], device)
+    loss = F.cross_entropy(logits, tg.tensor([1], device=device))
+    loss.backward()
+    assert_close(loss, math.log(2))
+    assert_close(logits.grad, [[0, -0.5, 0.5]])
+
+
+def test_a_fully_masked_attention_row_is_zero(device):
+    q, k, v = leaf([[0], [0]], device), leaf([[0], [0]], device), leaf([[1], [3]], device)
+    result = F.scaled_dot_product_attention(q, k, v, tg.tensor([[True, True], [False, False]], device=device))
+    result.sum().backward()
+    assert result.tolist() == [[2], [0]]
+    assert [x.grad.tolist() for x in (q, k, v)] == [[[0], [0]], [[0], [0]], [[0.5], [0.5]]]
+
+
+def test_variance_takes_two_passes(device):
+    assert_close(
+        F.layer_norm(leaf([10000, 10001, 10002, 10003], device), (4,)), [-1.3416, -0.4472, 0.4472, 1.3416], 5e-5
+    )
+
+
+def test_a_long_sum_does_not_stall(device):
+    assert tg.ones(17_000_000, 2, device=device).sum(0).tolist() == [1.7e7, 1.7e7]
+
+
+def test_more_workgroups_than_one_grid_dimension(device):
+    numbers = tg.arange(70_000, device=device).float()
+    product = numbers.view(-1, 1, 1).expand(-1, 1, 2) @ tg.ones(70_000, 2, 1, device=device)
+    assert_close(product.view(-1), np.arange(70_000) * 2, 0)
+    assert_close(tg.zeros(70_000, 4, device=device).softmax(1), np.full((70_000, 4), 0.25), 1e-7)
+    assert np.all((tg.ones(2**24 + 1, device=device) + 1).cpu().numpy() == 2)
+
+
+def test_tanh_saturates(device):
+    assert tg.tanh(leaf([44, 100, -100], device)).tolist() == [1, 1, -1]
+    x = leaf([-20, 20], device)
+    y = F.gelu(x, approximate="tanh")
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([0, 20], [0, 1])
+
+
+@pytest.mark.parametrize(("power", "result", "grad"), [(3, [-8, 0, 27], [12, 0, 27]), (0, [1, 1, 1], [0, 0, 0])])
+def test_pow_at_a_negative_or_zero_base(power, result, grad, device):
+    for exponent in (power, tg.tensor([float(power)], device=device)):
+        x = leaf([-2, 0, 3], device)
+        y = x**exponent
+        y.sum().backward()
+        assert (y.tolist(), x.grad.tolist()) == (result, grad)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *(tg.exp, tg.log, tg.tanh, tg.erf, tg.sigmoid, tg.relu, tg.sqrt, F.gelu, tg.amax, tg.amin, tg.sum),
+        lambda x: x.softmax(0),
+        lambda x: F.layer_norm(x, x.shape),
+        lambda x: F.cross_entropy(x[None], tg.tensor([0], device=x.device)),
+        lambda x: F.scaled_dot_product_attention(tg.ones_like(x)[:, None], x[:, None], tg.ones_like(x)[:, None]),
+    ],
+)
+def test_nan_is_never_swallowed(op, device):
+    assert np.isnan(values(op(leaf([1, math.nan, 2], device)))).any()
+
+
+def test_a_table_larger_than_one_binding(device):
+    table = tg.zeros(50257, 768, device=device)
+    table[-1] = tg.arange(768, device=device)
+    table[0] = 1
+    ids = tg.tensor([50256, 0, 50256], device=device)
+    rows = F.embedding(ids, table.requires_grad_())
+    assert rows.tolist() == [list(range(768)), [1] * 768, list(range(768))]
+    rows.sum().backward()
+    assert table.grad.sum().item() == 3 * 768
+    tg.optim.AdamW([table], lr=0.5, weight_decay=0).step()
+    assert_close(table[-1, :2], [-0.5, 0.5])
+    assert_close(table[0, :2], [0.5, 0.5])
+
+
+@pytest.mark.parametrize("bad", [4, -1])
+def test_a_bad_id_is_an_index_error(bad, device):
+    with pytest.raises(IndexError, match=f"index {bad} is out of range for a dimension of size 4"):
+        F.embedding(tg.tensor([0, bad], device=device), tg.ones(4, 2, device=device)).tolist()
+
+
+def test_a_bad_target_is_an_index_error(device):
+    with pytest.raises(IndexError, match="target 3 is out of range for 3 classes"):
+        F.cross_entropy(tg.ones(1, 3, device=device), tg.tensor([3], device=device)).item()

@@ -1,0 +1,198 @@
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import tapegrad as tg
+from helpers import assert_close, leaf, values
+from tapegrad.nn import functional as F
+
+DTYPES = [tg.bool, tg.uint8, tg.int8, tg.int32, tg.int64, tg.float16, tg.bfloat16, tg.float32]
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        (1.5, tg.float32),
+        ([[1, 2]], tg.int64),
+        ([True], tg.bool),
+        ([1, 2.5], tg.float32),
+        ([], tg.float32),
+        (np.zeros(2), tg.float64),
+        ([np.zeros(2, np.int32)], tg.int32),
+        ([tg.tensor(1.0), tg.tensor(2.0)], tg.float32),
+    ],
+)
+def test_tensor_infers_its_dtype(data, dtype):
+    assert tg.tensor(data).dtype is dtype
+
+
+def test_creation(device):
+    assert tg.zeros(2, 1, device=device).tolist() == [[0], [0]]
+    assert tg.ones((2,), dtype=tg.bool, device=device).tolist() == [True, True]
+    assert tg.full([1], 7, device=device).dtype is tg.int64
+    assert tg.arange(5, -1, -2, device=device).tolist() == [5, 3, 1]
+    assert_close(tg.arange(0, 1, 0.3, device=device), [0, 0.3, 0.6, 0.9])
+    assert tg.ones_like(tg.empty(3, dtype=tg.int8, device=device)).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype_survives_the_device_and_strided_writes(dtype, device):
+    expected = tg.tensor([[1, 0, 5], [7, 1, 0], [0, 0, 3]]).to(dtype)
+    moved = expected.clone().to(device)
+    for tensor in (expected, moved):
+        tensor[:, 1] = 1
+    assert moved.dtype is dtype
+    assert (moved.T.tolist(), moved[1].tolist()) == (expected.T.tolist(), expected[1].tolist())
+
+
+def test_casts_truncate_and_wrap(device):
+    assert tg.tensor([-1.7, 0.0, 0.4, 300.2], device=device).to(tg.int32).tolist() == [-1, 0, 0, 300]
+    assert tg.tensor([-1.7, 0.0, 0.4, np.nan], device=device).bool().tolist() == [True, False, True, True]
+    assert [tg.tensor([200, 300], device=device).to(small).tolist() for small in (tg.uint8, tg.int8)] == [
+        [200, 44],
+        [-56, 44],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("result", "dtype"),
+    [
+        (lambda: tg.ones(1, dtype=tg.int8) + 1, tg.int8),
+        (lambda: tg.ones(1, dtype=tg.int8) + 1.5, tg.float32),
+        (lambda: tg.ones(1, dtype=tg.bool) + 1, tg.int64),
+        (lambda: tg.ones(1).half() * tg.tensor(1.0).double(), tg.float16),
+        (lambda: tg.ones(1).long() * tg.tensor(1.0).double(), tg.float64),
+        (lambda: tg.ones(1).half() + tg.ones(1).bfloat16(), tg.float32),
+        (lambda: tg.ones(1).long() + tg.ones(1).half(), tg.float16),
+        (lambda: np.float64(2) * tg.ones(1), tg.float32),
+    ],
+)
+def test_promotion(result, dtype):
+    assert result().dtype is dtype
+
+
+def test_numpy_shares_memory_both_ways_and_keeps_it_alive():
+    array = np.zeros((2, 3), np.float32)
+    tg.from_numpy(array.T)[2, 0] = 5
+    assert array[0, 2] == 5
+    tensor = tg.zeros(2, 3)
+    tensor.T.numpy()[2, 0] = 7
+    assert tensor[0, 2].item() == 7
+    orphans = tg.ones(1000).numpy(), tg.from_numpy(np.ones(1000))
+    tg.zeros(1000), np.zeros(1000)
+    assert [orphan.sum().item() for orphan in orphans] == [1000, 1000]
+
+
+@given(st.data(), arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4))
+def test_chains_of_views_match_numpy(data, shape):
+    array = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    tensor = tg.tensor(array)
+    for _ in range(4):
+        order = data.draw(st.permutations(range(array.ndim)))
+        array, tensor = array.transpose(order), tensor.permute(order)
+        index = tuple(
+            data.draw(st.builds(slice, st.integers(-1, 1), st.none(), st.integers(1, 2))) for _ in array.shape
+        )
+        array, tensor = np.asarray(array[index]), tensor[index]
+        first = data.draw(st.sampled_from([n for n in range(1, 9) if array.size % n == 0]))
+        new = data.draw(st.permutations([first, 1, array.size // first]))
+        array, tensor = array.reshape(new), tensor.reshape(new)
+        assert_close(tensor, array, 0)
+
+
+def test_repr():
+    assert repr(tg.tensor([[1.5, -2], [3, 4]], requires_grad=True)) == (
+        "tensor([[ 1.5000, -2.0000],\n        [ 3.0000,  4.0000]], requires_grad=True)"
+    )
+    assert repr(tg.arange(10_000).int()) == "tensor([   0,    1,    2, ..., 9997, 9998, 9999], dtype=tapegrad.int32)"
+    assert repr(leaf(2) * 3) == "tensor(6., grad_fn=<MulBackward>)"
+    assert f"{tg.tensor(0.25):.1%}" == "25.0%"
+
+
+def test_deepcopy_is_independent():
+    x = leaf([1, 2])
+    x.sum().backward()
+    twin = copy.deepcopy(x)
+    twin.data.zero_(), twin.grad.zero_()
+    assert (x.tolist(), x.grad.tolist(), twin.requires_grad) == ([1, 2], [1, 1], True)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (
+            lambda: tg.ones(2, 3) @ tg.ones(4, 3),
+            RuntimeError,
+            r"inner sizes differ: \(2, 3\) @ \(4, 3\). Did you mean b.T",
+        ),
+        (lambda: tg.ones(2) + tg.ones(3), RuntimeError, r"add: the shapes \(2,\) and \(3,\) do not broadcast"),
+        (lambda: tg.ones(2) @ tg.ones(2).double(), RuntimeError, "float32 and float64"),
+        (lambda: tg.ones(6).view(4, -1), RuntimeError, r"shape \(4, -1\) is invalid"),
+        (lambda: tg.ones(2, 3).T.view(6), RuntimeError, "use reshape"),
+        (lambda: tg.ones(2).sum(1), IndexError, "dimension 1 is out of range"),
+        (lambda: tg.ones(2)[2], IndexError, "index 2 is out of bounds"),
+        (lambda: tg.ones(0).amax(), IndexError, "empty"),
+        (lambda: tg.ones(-1), RuntimeError, "negative"),
+        (lambda: tg.ones(2**40, 2**40), RuntimeError, "too many elements"),
+        (lambda: tg.empty(2**60), MemoryError, "out of memory"),
+        (lambda: tg.empty(2**48), MemoryError, "out of memory"),
+        (lambda: tg.tensor([300], dtype=tg.uint8), RuntimeError, "overflow"),
+        (lambda: tg.tensor([2**63]), OverflowError, "int64"),
+        (lambda: tg.tensor(["a"]), TypeError, "cannot convert"),
+        (lambda: tg.ones(2) + "a", TypeError, "unsupported operand"),
+        (lambda: tg.ones(2).long().div_(2), RuntimeError, "cannot be stored"),
+        (lambda: tg.ones(2).long().requires_grad_(), RuntimeError, "floating-point"),
+        (lambda: leaf([1, 2]).backward(), RuntimeError, "scalar outputs"),
+        (lambda: leaf([1]).numpy(), RuntimeError, "detach"),
+        (lambda: tg.ones(1, device="tpu"), RuntimeError, "unknown device"),
+        (lambda: F.layer_norm(tg.ones(2, 3), (2,)), RuntimeError, "normalized_shape"),
+        (lambda: F.cross_entropy(tg.ones(2, 3), tg.ones(3).long()), ValueError, "one target for each row"),
+        (
+            lambda: F.scaled_dot_product_attention(tg.ones(4, 2, 3), tg.ones(2, 2, 3), tg.ones(2, 2, 3)),
+            RuntimeError,
+            "enable_gqa",
+        ),
+    ],
+)
+def test_a_mistake_is_named(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()
+
+
+def test_random_numbers_have_their_distributions_on_every_device(device):
+    uniform, gaussian = (values(draw(200_000, device=device)) for draw in (tg.rand, tg.randn))
+    assert uniform.min() >= 0 and uniform.max() < 1
+    assert abs(np.sort(uniform) - np.linspace(0, 1, len(uniform))).max() < 0.005
+    assert_close([gaussian.mean(), gaussian.var(), (gaussian**4).mean() / 3], [0, 1, 1], 0.02)
+    assert abs(np.corrcoef(uniform[1:], uniform[:-1])[0, 1]) < 0.01
+    tg.manual_seed(0)
+    assert_close(tg.rand(200_000), uniform, 0)
+    assert_close(tg.randn(200_000), gaussian)
+    assert tg.rand(10_000, dtype=tg.bfloat16, device=device).amax().item() < 1
+
+
+def test_generators_restore_and_do_not_disturb_each_other():
+    state = tg.get_rng_state()
+    first = tg.rand(3).tolist()
+    assert tg.rand(3).tolist() != first
+    tg.set_rng_state(state)
+    assert tg.rand(3, generator=tg.Generator().manual_seed(1)).tolist() != first
+    assert tg.rand(3).tolist() == first
+
+
+@pytest.mark.parametrize("probability", [0.25, 1.0])
+def test_dropout_scales_and_its_gradient_has_the_same_mask(probability, device):
+    x = leaf(np.full(50_000, 2), device)
+    y = F.dropout(x, probability)
+    y.backward(tg.full_like(y, 3))
+    kept = values(y) != 0
+    assert kept.mean() == pytest.approx(1 - probability, abs=0.01)
+    assert_close(y, kept * 2 / 0.75)
+    assert_close(x.grad, kept * 3 / 0.75)
+    tg.manual_seed(0)
+    assert_close(F.dropout(x.cpu().double(), probability), kept * 2 / 0.75, 1e-15)
+    assert F.dropout(x, probability, training=False) is x
