@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import numpy as np
@@ -16,6 +17,8 @@ settings.load_profile("seeded")
 
 if "XDG_RUNTIME_DIR" not in os.environ:
     os.environ.setdefault("NODEVICE_SELECT", "1")
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["peers"]
 
 _missed_gpu = False
 
