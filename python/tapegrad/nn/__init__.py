@@ -1,7 +1,7 @@
 """Layers, and the `Module` that they are built on."""
 
 from . import functional, init, utils
-from .modules.activation import GELU
+from .modules.activation import GELU, ReLU, Tanh
 from .modules.container import ModuleList, Sequential
 from .modules.dropout import Dropout
 from .modules.linear import Embedding, Linear
@@ -18,7 +18,9 @@ __all__ = [
     "Module",
     "ModuleList",
     "Parameter",
+    "ReLU",
     "Sequential",
+    "Tanh",
     "functional",
     "init",
     "utils",

@@ -1,6 +1,6 @@
 """The layers' maths, as functions."""
 
-from ._activation import gelu, log_softmax, softmax
+from ._activation import gelu, log_softmax, relu, softmax
 from ._attention import scaled_dot_product_attention
 from ._dropout import dropout
 from ._linear import embedding, linear
@@ -15,6 +15,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "log_softmax",
+    "relu",
     "rms_norm",
     "scaled_dot_product_attention",
     "softmax",

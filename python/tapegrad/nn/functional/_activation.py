@@ -4,6 +4,7 @@ from ... import _core
 from ..._ops.arguments import DTypeLike
 from ..._tensor import Tensor
 
+_RELU = _core.Op("relu")
 _GELU = {"none": _core.Op("gelu"), "tanh": _core.Op("gelu_tanh")}
 
 
@@ -27,3 +28,11 @@ def softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return input.log_softmax(_softmax_dim(input, dim), dtype)
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """max(x, 0)."""
+    if not inplace:
+        return _RELU.apply(input)
+    _RELU.apply_to(input, input)
+    return input
