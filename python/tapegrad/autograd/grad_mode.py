@@ -2,12 +2,20 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast
 
 from .. import _core
 
-__all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "enable_grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
+    "no_grad",
+    "set_grad_enabled",
+]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -15,6 +23,19 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 def is_grad_enabled() -> bool:
     """Whether ops are being recorded."""
     return _core.is_grad_enabled()
+
+
+class _Inference(threading.local):
+    def __init__(self) -> None:
+        self.modes = [False]
+
+
+_inference = _Inference()
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode`."""
+    return _inference.modes[-1]
 
 
 class _GradMode:
@@ -31,9 +52,13 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         _core.set_grad_enabled(self._previous.pop())
 
+    def _fresh(self) -> "_GradMode":
+        """The same mode, for one call of a decorated function: several threads may be in it."""
+        return _GradMode(self._enabled)
+
     def __call__(self, function: _F) -> _F:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with _GradMode(self._enabled):
+            with self._fresh():
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -42,7 +67,7 @@ class _GradMode:
             resume, sent = generator.send, None
             while True:
                 try:
-                    with _GradMode(self._enabled):
+                    with self._fresh():
                         item = resume(sent)
                 except StopIteration as stop:
                     return stop.value
@@ -92,3 +117,24 @@ class set_grad_enabled(_GradMode):
     def __call__(self, function: _F) -> _F:
         self.__exit__()
         return super().__call__(function)
+
+
+class inference_mode(_GradMode):
+    """Records nothing, like `no_grad`; with `mode=False`, records again. What it makes are ordinary tensors."""
+
+    def __new__(cls, mode: Any = True) -> Self:
+        return cast(Self, cls()(mode)) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode)
+
+    def _fresh(self) -> _GradMode:
+        return inference_mode(not self._enabled)
+
+    def __enter__(self) -> None:
+        _inference.modes.append(not self._enabled)
+        super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        _inference.modes.pop()
