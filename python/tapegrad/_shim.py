@@ -100,7 +100,8 @@ class _StandIn(ModuleType):
             super().__setattr__(name, value)
 
     def __dir__(self) -> Iterable[str]:
-        return {*super().__dir__(), *self.__all__}
+        children = (path.rpartition(".")[2] for path in _BOILERPLATE if path.rpartition(".")[0] == self.__name__)
+        return {*super().__dir__(), *self.__all__, *children}
 
 
 class _Importer:
