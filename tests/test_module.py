@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import pytest
 
@@ -44,9 +45,10 @@ def test_moving_keeps_identity_ties_and_gradients(device):
     assert (weight.dtype, model.count.dtype) == (tg.bfloat16, tg.int64)
 
 
-def test_a_copy_keeps_its_ties_and_its_own_memory():
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+def test_a_copy_keeps_its_ties_and_its_own_memory(duplicate):
     model = Tied()
-    twin = copy.deepcopy(model)
+    twin = duplicate(model)
     assert twin.head.weight is twin.table.weight
     assert isinstance(twin.head.weight, nn.Parameter)
     nn.init.zeros_(twin.head.weight)
@@ -84,3 +86,96 @@ def test_the_padding_row_stays_zero(device):
     table = nn.Embedding(3, 2, padding_idx=-1, device=device)
     table(tg.tensor([2, 1], device=device)).sum().backward()
     assert (table.weight[2].tolist(), table.weight.grad.tolist()) == ([0, 0], [[0, 0], [1, 1], [0, 0]])
+
+
+def test_members_are_found_by_path():
+    model = nn.Sequential(Tied())
+    assert model.get_submodule("0.body.1") is model[0].body[1]
+    assert model.get_parameter("0.head.weight") is model[0].table.weight
+    assert model.get_buffer("0.scratch") is model[0].scratch
+    with pytest.raises(AttributeError, match="not among the parameters"):
+        model.get_parameter("0.scratch")
+
+
+def test_casts_convert_floats_only_and_type_converts_everything():
+    model = Tied()
+    for cast, dtype in [("double", tg.float64), ("half", tg.float16), ("bfloat16", tg.bfloat16), ("float", tg.float32)]:
+        assert getattr(model, cast)().cpu() is model
+        assert (model.head.weight.dtype, model.scratch.dtype, model.count.dtype) == (dtype, dtype, tg.int64)
+    assert model.type(tg.float64).count.dtype == tg.float64
+
+
+def test_assigning_a_state_takes_its_memory_and_keeps_what_is_frozen():
+    layer, state = nn.BatchNorm1d(2), nn.BatchNorm1d(2).double().state_dict()
+    layer.bias.requires_grad = False
+    layer.load_state_dict(state, assign=True)
+    state["weight"].fill_(7)
+    assert (layer.weight.tolist(), layer.running_mean.dtype) == ([7, 7], tg.float64)
+    assert [(type(p), p.requires_grad) for p in layer.parameters()] == [(nn.Parameter, True), (nn.Parameter, False)]
+
+
+def test_a_child_can_save_and_load_in_its_own_way():
+    class Renamed(nn.Linear):
+        def state_dict(self, *, destination, prefix, keep_vars):
+            destination[prefix + "old"] = self.weight.detach()
+
+        def _load_from_state_dict(self, state_dict, prefix, *rest):
+            state_dict[prefix + "weight"] = state_dict.pop(prefix + "old")
+            super()._load_from_state_dict(state_dict, prefix, *rest)
+            self.loaded = self.weight.item()
+
+    source, target = (nn.Sequential(Renamed(1, 1, bias=False)) for _ in range(2))
+    state = source.state_dict()
+    target.load_state_dict(state)
+    assert (list(state), target[0].loaded) == (["0.old"], source[0].weight.item())
+
+
+def test_extra_state_is_saved_and_loaded():
+    class Counter(nn.Module):
+        count = 0
+
+        def get_extra_state(self):
+            return self.count
+
+        def set_extra_state(self, state):
+            self.count = state
+
+    model = nn.Sequential(Counter())
+    model.load_state_dict({"0._extra_state": 5})
+    assert model.state_dict() == {"0._extra_state": 5}
+
+
+def test_lists_of_modules_renumber_as_they_change():
+    a, b, c = nn.ReLU(), nn.Tanh(), nn.GELU()
+    for layers in (nn.ModuleList([a, b]), nn.Sequential(a, b)):
+        layers.insert(-1, c)
+        layers += layers[:1]
+        assert layers.pop(0) is a
+        del layers[1]
+        assert list(layers.named_children()) == [("0", c), ("1", a)]
+        assert list(layers[1:].append(b) + layers) == [a, b, c, a]
+    assert list(2 * nn.Sequential(a, b)) == [a, b, a, b]
+
+
+def test_repr_folds_repeated_entries():
+    layers = nn.ModuleList([nn.ReLU(), nn.ReLU(), nn.Tanh()])
+    assert repr(layers) == "ModuleList(\n  (0-1): 2 x ReLU()\n  (2): Tanh()\n)"
+
+
+def test_a_dict_of_modules_registers_them():
+    parts = nn.ModuleDict({"b": nn.Linear(1, 1, bias=False)})
+    parts.update([("a", nn.PReLU())])
+    assert (list(parts), list(parts.state_dict())) == (["b", "a"], ["b.weight", "a.weight"])
+    assert parts.b is parts["b"] is parts.pop("b")
+    assert ("b" in parts, len(parts)) == (False, 1)
+
+
+def test_containers_of_parameters_wrap_tensors_and_keep_other_things():
+    listed = nn.ParameterList([tg.ones(1), "label"]).append(tg.ones(2))
+    assert (list(listed.state_dict()), listed[1], len(listed[1:])) == (["0", "2"], "label", 2)
+    named = nn.ParameterDict({"b": tg.ones(1), "a": listed[-1]}) | {"c": 3}
+    assert (list(named), list(named.state_dict())) == (["a", "b", "c"], ["a", "b"])
+    assert named["a"] is named.setdefault("a") is listed[2]
+    assert (named.popitem(), named.get("c")) == (("c", 3), None)
+    named.clear()
+    assert not list(named.parameters())

@@ -1,5 +1,5 @@
 """One row for each op and each of its forms. Every test in test_ops.py derives from the rows."""
 
-from . import layers, pointwise, reductions, structure
+from . import activations, images, layers, losses, pointwise, reductions, structure
 
-ROWS = [*pointwise.ROWS, *reductions.ROWS, *structure.ROWS, *layers.ROWS]
+ROWS = [*pointwise.ROWS, *reductions.ROWS, *structure.ROWS, *layers.ROWS, *activations.ROWS, *images.ROWS, *losses.ROWS]

@@ -6,6 +6,7 @@ from tapegrad.nn import functional as F
 from .row import Row, bools, fixed, integers
 
 attend = F.scaled_dot_product_attention
+ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0), "gelu": reference.gelu, "gelu_tanh": reference.gelu_tanh}
 TARGETS = fixed([4, -100, 0, 4])
 
 
@@ -16,6 +17,15 @@ def additive(mask):
 ROWS = [
     Row("linear", F.linear, lambda x, w, b: x @ w.T + b, (2, 3, 4), (5, 4), (5,)),
     Row("linear: a vector, no bias", F.linear, lambda x, w: w @ x, (4,), (3, 4)),
+    *(
+        Row(
+            f"linear_activation: {name}",
+            lambda x, w, b, name=name: F.linear_activation(x, w, b, name),
+            lambda x, w, b, activation=activation: activation(x @ w.T + b),
+            *((3, 4), (5, 4), (5,)),
+        )
+        for name, activation in ACTIVATIONS.items()
+    ),
     Row("embedding", F.embedding, lambda ids, table: table[ids], integers(3, 4, high=5), (5, 2)),
     Row("layer_norm", lambda x, w, b: F.layer_norm(x, (6,), w, b), reference.layer_norm, (2, 3, 6), (6,), (6,)),
     Row(

@@ -188,7 +188,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
         raise ValueError(f"dirac_: {tensor._shape} is not the shape of a convolution's weight with {groups} group(s)")
     outputs, inputs, *window = tensor._shape
     group = np.zeros((outputs // groups, inputs, *window), np.float32)
-    group[(..., *(size // 2 for size in window))] = np.eye(outputs // groups, inputs)
+    np.moveaxis(group, (0, 1), (-2, -1))[tuple(size // 2 for size in window)] = np.eye(outputs // groups, inputs)
     return tensor.copy_(_tensor(np.concatenate([group] * groups)))
 
 

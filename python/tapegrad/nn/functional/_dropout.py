@@ -2,6 +2,7 @@
 
 from ... import _core
 from ..._tensor import Tensor
+from ._operands import check_spatial
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -12,3 +13,25 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         return input
     dropped = _core.dropout(input, p)
     return input.copy_(dropped) if inplace else dropped
+
+
+def _drop_channels(input: Tensor, leading: int, p: float, training: bool, inplace: bool) -> Tensor:
+    """One draw for each position in the leading dimensions."""
+    if p == 0 or not training:
+        return dropout(input, p, False)
+    shape = (*input._shape[:leading], *[1] * (input.ndim - leading))
+    factors = dropout(_core.full(shape, 1, input.dtype, input.device), p)
+    return input.mul_(factors) if inplace else input * factors
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (batch, channels, length) or (channels, length)."""
+    check_spatial("dropout1d", input, 1)
+    return _drop_channels(input, input.ndim - 1, p, training, inplace)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (batch, channels, ...)."""
+    if input.ndim < 2:
+        raise RuntimeError(f"dropout2d: expected (batch, channels, ...), but got the shape {input._shape}")
+    return _drop_channels(input, 2, p, training, inplace)

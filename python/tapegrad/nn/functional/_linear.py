@@ -11,6 +11,13 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _core.linear(input, weight, bias)
 
 
+def linear_activation(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "relu") -> Tensor:
+    """`linear` and then "relu", "gelu" or "gelu_tanh", as one kernel."""
+    if activation not in ("relu", "gelu", "gelu_tanh"):
+        raise ValueError(f'linear_activation: the activation must be "relu", "gelu" or "gelu_tanh", not {activation!r}')
+    return _core.linear_activation(input, weight, bias, activation)
+
+
 def embedding(
     input: Tensor,
     weight: Tensor,

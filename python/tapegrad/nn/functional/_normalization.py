@@ -1,9 +1,13 @@
 """Normalisation."""
 
+import math
 from collections.abc import Sequence
 
 from ... import _core
+from ..._ops.arguments import Dims, refuse
 from ..._tensor import Tensor
+from ...autograd import no_grad
+from ._operands import along_channels, check_float, widened
 
 
 def layer_norm(
@@ -24,3 +28,131 @@ def rms_norm(
     if eps is None:
         eps = 2.0**-52 if input.dtype is _core.float64 else 2.0**-23
     return _core.rms_norm(input, normalized_shape, weight, eps)
+
+
+def _check_channels(name: str, input: Tensor, **per_channel: Tensor | None) -> None:
+    check_float(name, input)
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: expected (batch, channels, ...), but got the shape {input._shape}")
+    for argument, values in per_channel.items():
+        if values is None:
+            continue
+        if values.numel() != input._shape[1]:
+            raise RuntimeError(
+                f"{name}: {argument} has {values.numel()} elements, "
+                f"but an input of shape {input._shape} has {input._shape[1]} channels"
+            )
+        if {input.dtype, values.dtype} == {_core.float32, _core.float64}:
+            raise RuntimeError(f"{name}: the input is {input.dtype._name}, but {argument} is {values.dtype._name}")
+
+
+def _scale_and_shift(x: Tensor, weight: Tensor | None, bias: Tensor | None, scale: Tensor | None = None) -> Tensor:
+    """x * scale * weight + bias. The small factors meet first, which saves a pass over x."""
+    if weight is not None:
+        scale = along_channels(weight, x.ndim) if scale is None else scale * along_channels(weight, x.ndim)
+    x = x if scale is None else x * scale
+    return x if bias is None else x + along_channels(bias, x.ndim)
+
+
+@no_grad()
+def _track(running: Tensor | None, found: Tensor, correction: float, momentum: float | Tensor) -> None:
+    """Moves a running statistic towards the average of the samples' or the batch's."""
+    if running is not None:
+        found = _core.complex_parts(found)[0] if found.dtype is _core.complex128 else found
+        found = found.mean(0).reshape(running._shape) * correction
+        running.copy_(widened(running) * (1 - momentum) + found * momentum)
+
+
+def _standardise(
+    name: str,
+    input: Tensor,
+    dims: Sequence[int] | None,
+    running: tuple[Tensor | None, Tensor | None],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    momentum: float | Tensor,
+    eps: float,
+) -> Tensor:
+    """By the statistics over `dims`, which update the running ones, or with None by the running ones."""
+    running_mean, running_var = running
+    _check_channels(name, input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    x = widened(input)
+    if dims is None:
+        if running_mean is None or running_var is None:
+            raise RuntimeError(f"{name}: running_mean and running_var are needed outside training")
+        centred = x - along_channels(running_mean, x.ndim)
+        variance = along_channels(widened(running_var), x.ndim)
+    elif x.numel() == 0:
+        return _scale_and_shift(x.clone(), weight, bias).to(input.dtype)
+    else:
+        count = math.prod(x._shape[dim] for dim in dims)
+        if count == 1:
+            raise ValueError(f"{name}: training needs more than 1 value per channel, but got the shape {x._shape}")
+        mean = x.mean(dims, True)
+        centred = x - mean
+        variance = (centred * centred).mean(dims, True)
+        _track(running_mean, mean, 1, momentum)
+        _track(running_var, variance, count / (count - 1), momentum)
+    return _scale_and_shift(centred, weight, bias, (variance + eps).rsqrt()).to(input.dtype)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardises each channel: in training over the batch, updating the running statistics, and else by those."""
+    if eps < 0 or (training and eps == 0):
+        raise ValueError(f"batch_norm: eps must be positive, but is {eps}")
+    dims = (0, *range(2, input.ndim)) if training else None
+    return _standardise("batch_norm", input, dims, (running_mean, running_var), weight, bias, momentum, eps)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm`, with each sample standardised by its own statistics."""
+    dims = tuple(range(2, input.ndim)) if use_input_stats else None
+    return _standardise("instance_norm", input, dims, (running_mean, running_var), weight, bias, momentum, eps)
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Standardises each group of channels of each sample, then scales and shifts each channel."""
+    _check_channels("group_norm", input, weight=weight, bias=bias)
+    if num_groups < 1 or input._shape[1] % num_groups:
+        raise RuntimeError(f"group_norm: the channels of the shape {input._shape} do not make {num_groups} groups")
+    if input.numel() == num_groups:
+        raise ValueError(f"group_norm: expected more than 1 value per group, but got the shape {input._shape}")
+    width = math.prod(input._shape[1:]) // num_groups
+    groups = layer_norm(widened(input).reshape(len(input), num_groups, width), (width,), eps=eps)
+    return _scale_and_shift(groups.reshape(input._shape), weight, bias).to(input.dtype)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
+    """Divides by the p-norm along a dimension, or by `eps` if that is larger."""
+    refuse("normalize", out=out)
+    check_float("normalize", input)
+    x = widened(input)
+    return (x / x.norm(p, dim, True).clamp(min=eps)).to(input.dtype)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along a dimension. A length counts as at least `eps`."""
+    shape = (x1.detach() == x2.detach())._shape if x1._shape != x2._shape else x1._shape
+    dtype = _core.promote_types(x1.dtype, x2.dtype)
+    first, second = (normalize(widened(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2))
+    return (first * second).sum(dim).to(dtype)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import builtins
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Self, cast
 
 from ... import _core
+from ..._hooks import RemovableHandle
 from ..._ops.arguments import DeviceLike, DTypeLike
 from ..._ops.convert import destination
 from ..._tensor import Tensor
 from ...autograd import no_grad
 from ..parameter import Parameter
+from . import _state
+from ._call_hooks import Hook, Hooks, call_with_hooks, register
+
+__all__ = ["Module"]
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
-
-
-class _IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        return f"IncompatibleKeys{tuple(self)}" if any(self) else "<All keys matched successfully>"
+_HOOK_KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -37,15 +36,50 @@ class Module:
     _buffers: dict[str, Tensor | None]
     _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
+    _forward_pre_hooks: Hooks
+    _forward_hooks: Hooks
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    # Tensors that a state dict may lack.
+    _optional_state: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         self.__dict__.update(training=True, _parameters={}, _buffers={}, _modules={}, _non_persistent_buffers_set=set())
+        self.__dict__.update({kind: OrderedDict() for kind in _HOOK_KINDS})
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What the module computes. Call the module itself, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} has no forward() method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
+            return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Does nothing, as `tapegrad.compile` does."""
+
+    # Hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args[, kwargs])` before `forward`. It may return other arguments."""
+        return register(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args[, kwargs], output)` after `forward`. It may return another output."""
+        return register(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_output)` before the module's gradients. It may return another `grad_output`."""
+        return register(self._backward_pre_hooks, Hook(hook), prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_input, grad_output)` after them. It may return another `grad_input`."""
+        return register(self._backward_hooks, Hook(hook), prepend)
 
     # Members
 
@@ -62,6 +96,7 @@ class Module:
             members = self._registry(registry)
             for other in (self.__dict__, *(self.__dict__[other] for other in _REGISTRIES if other != registry)):
                 other.pop(name, None)
+            self._non_persistent_buffers_set.discard(name)
             members[name] = value
             return
         for registry, kind in zip(_REGISTRIES, (Parameter, Tensor, Module), strict=True):
@@ -89,11 +124,11 @@ class Module:
         return self.__dict__[registry]
 
     @staticmethod
-    def _check_kind(name: str, value: object, kind: type) -> None:
+    def _check_kind(name: str, value: object, kind: builtins.type) -> None:
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"cannot assign a {type(value).__name__} to '{name}': expected a {kind.__name__} or None")
 
-    def _register(self, registry: str, kind: type, name: str, value: object) -> None:
+    def _register(self, registry: str, kind: builtins.type, name: str, value: object) -> None:
         members = self._registry(registry)
         if not isinstance(name, str):
             raise TypeError(f"a member's name must be a string, not {type(name).__name__}")
@@ -105,6 +140,7 @@ class Module:
         members[name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Adds a tensor that is trained. None keeps the name for one."""
         self._register("_parameters", Parameter, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -115,11 +151,39 @@ class Module:
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Adds a child."""
         self._register("_modules", Module, name, module)
+
+    register_module = add_module
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
+        module = self
+        for name in target.split(".") if target else ():
+            module = getattr(module, name)
+            if not isinstance(module, Module):
+                raise AttributeError(f"'{name}' in '{target}' is not a module")
+        return module
+
+    def _member_at(self, target: str, registry: str) -> Any:
+        path, _, name = target.rpartition(".")
+        members = self.get_submodule(path).__dict__[registry]
+        if name not in members or (members[name] is None and registry == "_parameters"):
+            raise AttributeError(f"'{target}' is not among the {registry[1:]} of {type(self).__name__}")
+        return members[name]
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        return cast(Parameter, self._member_at(target, "_parameters"))
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        return cast(Tensor, self._member_at(target, "_buffers"))
 
     # Walking the tree
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below this one, each once."""
         seen = set()
         for name, child in self._modules.items():
             if child is not None and id(child) not in seen:
@@ -127,6 +191,7 @@ class Module:
                 yield name, child
 
     def children(self) -> Iterator[Module]:
+        """`named_children` without the names."""
         return (child for _, child in self.named_children())
 
     def named_modules(
@@ -143,8 +208,9 @@ class Module:
             if child is not None:
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """`named_modules` without the names."""
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def _members(self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool) -> Iterator[tuple[str, Any]]:
         seen = set()
@@ -161,14 +227,17 @@ class Module:
         return self._members("_parameters", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """`named_parameters` without the names."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """A shared buffer comes once, under its first name."""
         return self._members("_buffers", prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """`named_buffers` without the names."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
@@ -181,6 +250,7 @@ class Module:
     # Modes
 
     def train(self, mode: bool = True) -> Self:
+        """Sets `training` here and below, which layers such as dropout read."""
         if not isinstance(mode, bool):
             raise ValueError(f"the training mode must be a bool, not {mode!r}")
         self.training = mode
@@ -189,28 +259,23 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws every parameter."""
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops every parameter's gradient, or fills it with zeros."""
         _core.zero_grad(list(self.parameters()), set_to_none)
 
+    # Devices and dtypes
+
     @no_grad()
-    def to(
-        self, *arguments: Any, dtype: DTypeLike = None, device: DeviceLike = None, non_blocking: bool = False
-    ) -> Self:
-        """Moves the module, or converts its floats, in place. Parameters keep their identity, and so their ties."""
-        dtype, device = destination(arguments, dtype, device)
-        if dtype is not None and not dtype.is_floating_point:
-            raise TypeError(f"a module can only be converted to a floating-point dtype, not {dtype._name}")
-
-        def converted(tensor: Tensor) -> Tensor:
-            return tensor.to(dtype=dtype if tensor.is_floating_point() else None, device=device)
-
+    def _convert(self, converted: Callable[[Tensor], Tensor]) -> Self:
         # All are converted before any is replaced, so that a failure leaves the module whole.
         parameters = [(p, converted(p), None if p.grad is None else converted(p.grad)) for p in self.parameters()]
         buffers = {id(buffer): converted(buffer) for buffer in self.buffers()}
@@ -221,47 +286,88 @@ class Module:
             module._buffers.update({name: buffers.get(id(buffer)) for name, buffer in module._buffers.items()})
         return self
 
+    def to(
+        self, *arguments: Any, dtype: DTypeLike = None, device: DeviceLike = None, non_blocking: bool = False
+    ) -> Self:
+        """Moves the module, or converts its floats, in place. Parameters keep their identity, and so their ties."""
+        dtype, device = destination(arguments, dtype, device)
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"a module can only be converted to a floating-point dtype, not {dtype._name}")
+        return self._convert(lambda x: x.to(dtype=dtype if x.is_floating_point() else None, device=device))
+
+    def type(self, dst_type: Any) -> Self:
+        """Converts every parameter and buffer, integers too."""
+        return self._convert(lambda x: x.type(dst_type))
+
+    def cpu(self) -> Self:
+        """Moves the module to the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: object = None) -> Self:
+        """Raises, since there is no CUDA. The GPU is `to("gpu")`."""
+        return self.to("cuda")
+
+    def float(self) -> Self:
+        """Converts the floats to float32."""
+        return self.to(_core.float32)
+
+    def double(self) -> Self:
+        """Converts the floats to float64."""
+        return self.to(_core.float64)
+
+    def half(self) -> Self:
+        """Converts the floats to float16."""
+        return self.to(_core.float16)
+
+    def bfloat16(self) -> Self:
+        """Converts the floats to bfloat16."""
+        return self.to(_core.bfloat16)
+
     # State
 
-    def _stored(self, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-        for path, module in self.named_modules(remove_duplicate=False):
-            for name, tensor in (*module._parameters.items(), *module._buffers.items()):
-                if tensor is not None and name not in module._non_persistent_buffers_set:
-                    yield prefix + _joined(path, name), tensor
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to keep something other than tensors in the state dict."""
+        raise RuntimeError(f"{type(self).__name__} has no extra state")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Restores what `get_extra_state` gave."""
+        raise RuntimeError(f"{type(self).__name__} has no extra state")
+
+    # The next two are private in PyTorch too, but subclasses override them.
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        _state.save_own(self, destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        keys = _state.IncompatibleKeys(*((missing_keys, unexpected_keys) if strict else ([], [])))
+        error_msgs += _state.load_own(self, state_dict, prefix, local_metadata, keys)
 
     def state_dict(
-        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Every parameter and persistent buffer by name, sharing their memory."""
         state = OrderedDict() if destination is None else destination
-        state.update((name, tensor if keep_vars else tensor.detach()) for name, tensor in self._stored(prefix))
+        self._save_to_state_dict(state, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return state
 
     @no_grad()
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> _IncompatibleKeys:
-        """Copies the values in. Everything is checked before anything changes."""
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: expected a dict, but got {type(state_dict).__name__}")
-        own = dict(self._stored())
-        keys = _IncompatibleKeys(
-            [name for name in own if name not in state_dict], [name for name in state_dict if name not in own]
-        )
-        problems = [
-            f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}"
-            for kind, names in zip(("Missing", "Unexpected"), keys, strict=True)
-            if strict and names
-        ]
-        shared = [(name, tensor, state_dict[name]) for name, tensor in own.items() if name in state_dict]
-        for name, tensor, value in shared:
-            if not isinstance(value, Tensor):
-                problems.append(f"{name} is a {type(value).__name__}, not a tensor")
-            elif value._shape != tensor._shape:
-                problems.append(f"size mismatch for {name}: {value._shape} in the state, {tensor._shape} in the model")
-        if problems:
-            raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *problems]))
-        for _, tensor, value in shared:
-            tensor.copy_(value)
-        return keys
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> _state.IncompatibleKeys:
+        """Copies the values in, or with `assign` takes their memory. Everything is checked before anything changes."""
+        return _state.load(self, state_dict, strict, assign)
 
     # Text
 
@@ -269,9 +375,15 @@ class Module:
         """The settings that `repr` shows."""
         return ""
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
     def __repr__(self) -> str:
-        lines = self.extra_repr().splitlines() + [f"({name}): {child!r}" for name, child in self._modules.items()]
+        lines = self.extra_repr().splitlines() + self._child_lines()
         if not self._modules and len(lines) <= 1:
-            return f"{type(self).__name__}({''.join(lines)})"
+            return f"{self._get_name()}({''.join(lines)})"
         body = textwrap.indent("\n".join(lines), "  ")
-        return f"{type(self).__name__}(\n{body}\n)"
+        return f"{self._get_name()}(\n{body}\n)"

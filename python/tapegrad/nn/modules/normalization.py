@@ -2,36 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ..._ops.arguments import DeviceLike, DTypeLike, Sizes
-from ..._ops.creation import ones, zeros
 from ..._tensor import Tensor
 from .. import functional as F
-from .. import init
-from ..parameter import Parameter
-from .module import Module
+from ._common import Affine, as_sizes, settings
+
+__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
 
 
-class _Affine(Module):
-    """A layer with an optional scale, which starts at 1, and an optional shift, which starts at 0."""
-
-    weight: Parameter | None
-    bias: Parameter | None
-
-    def __init__(self, shape: Sequence[int], weight: bool, bias: bool, device: DeviceLike, dtype: DTypeLike) -> None:
-        super().__init__()
-        self.register_parameter("weight", Parameter(ones(shape, dtype=dtype, device=device)) if weight else None)
-        self.register_parameter("bias", Parameter(zeros(shape, dtype=dtype, device=device)) if bias else None)
-
-    def reset_parameters(self) -> None:
-        if self.weight is not None:
-            init.ones_(self.weight)
-        if self.bias is not None:
-            init.zeros_(self.bias)
-
-
-class LayerNorm(_Affine):
+class LayerNorm(Affine):
     """Brings the trailing dimensions to mean 0 and variance 1, then scales and shifts them."""
 
     def __init__(
@@ -43,7 +22,7 @@ class LayerNorm(_Affine):
         device: DeviceLike = None,
         dtype: DTypeLike = None,
     ) -> None:
-        shape = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+        shape = as_sizes(normalized_shape, 1)
         super().__init__(shape, elementwise_affine, elementwise_affine and bias, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
@@ -51,4 +30,53 @@ class LayerNorm(_Affine):
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
-        return f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+        return f"{self.normalized_shape}, {settings(self, 'eps', 'elementwise_affine')}, bias={self.bias is not None}"
+
+
+class RMSNorm(Affine):
+    """Divides the trailing dimensions by their root mean square, then scales them."""
+
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        shape = as_sizes(normalized_shape, 1)
+        super().__init__(shape, elementwise_affine, False, device, dtype)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {settings(self, 'eps', 'elementwise_affine')}"
+
+
+class GroupNorm(Affine):
+    """Standardises each group of channels of each sample, then scales and shifts each channel."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if num_channels % num_groups:
+            raise ValueError(f"GroupNorm: {num_channels} channels do not make {num_groups} groups")
+        super().__init__((num_channels,), affine, affine and bias, device, dtype)
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        sizes = f"{self.num_groups}, {self.num_channels}"
+        return f"{sizes}, {settings(self, 'eps', 'affine')}, bias={self.bias is not None}"

@@ -1,0 +1,221 @@
+"""Convolutions, as matrix products with the unfolded windows."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from ... import _core
+from ..._ops.arguments import Sizes
+from ..._ops.padding import pad
+from ..._tensor import Tensor
+from ._operands import as_pair, check_spatial, per_axis
+
+
+class _Window(NamedTuple):
+    """A sliding window's geometry, as the core takes it."""
+
+    kernel: tuple[int, int]
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    dilation: tuple[int, int]
+
+    @classmethod
+    def of(cls, name: str, axes: int, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Self:
+        return cls(
+            as_pair(per_axis(name, "kernel_size", kernel, axes), 1),
+            as_pair(per_axis(name, "stride", stride, axes), 1),
+            as_pair(per_axis(name, "padding", padding, axes, least=0), 0),
+            as_pair(per_axis(name, "dilation", dilation, axes), 1),
+        )
+
+    def places(self, size: Sequence[int]) -> list[int]:
+        """How often it fits down and across an image."""
+        return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(size, *self, strict=True)]
+
+    def covered(self, places: Sequence[int]) -> list[int]:
+        """The smallest image in which it fits so often."""
+        return [(n - 1) * s - 2 * p + d * (k - 1) + 1 for n, k, s, p, d in zip(places, *self, strict=True)]
+
+
+def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
+    """Each window of an image as a column: (batch, channels * window, windows)."""
+    check_spatial("unfold", input, 2)
+    window = _Window.of("unfold", 2, kernel_size, stride, padding, dilation)
+    return _core.unfold(input, *window) if input.ndim == 4 else _core.unfold(input.unsqueeze(0), *window).squeeze(0)
+
+
+def fold(
+    input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    """Puts columns like `unfold`'s back in an image, adding where windows overlap."""
+    check_spatial("fold", input, 1)
+    size = as_pair(per_axis("fold", "output_size", output_size, 2), 1)
+    window = _Window.of("fold", 2, kernel_size, stride, padding, dilation)
+    if input.ndim == 3:
+        return _core.fold(input, size, *window)
+    return _core.fold(input.unsqueeze(0), size, *window).squeeze(0)
+
+
+def _check_operands(
+    name: str, axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool
+) -> None:
+    check_spatial(name, input, axes)
+    if weight.ndim != axes + 2 or groups < 1 or len(weight) % groups:
+        raise RuntimeError(f"{name}: {weight._shape} is not the shape of a weight with {groups} group(s)")
+    sides = weight._shape[0], weight._shape[1] * groups
+    outputs, inputs = reversed(sides) if transposed else sides
+    if input._shape[-axes - 1] != inputs:
+        raise RuntimeError(
+            f"{name}: a weight of shape {weight._shape} with {groups} group(s) takes {inputs} channels, "
+            f"but the input of shape {input._shape} has {input._shape[-axes - 1]}"
+        )
+    if bias is not None and bias._shape != (outputs,):
+        raise RuntimeError(f"{name}: expected a bias of shape ({outputs},), but got {bias._shape}")
+    for other in (weight,) if bias is None else (weight, bias):
+        same_type = other.dtype is input.dtype or _core.complex128 in (other.dtype, input.dtype)
+        if not same_type or other.device != input.device:
+            raise RuntimeError(
+                f"{name}: the input is {input.dtype._name} on {input.device}, "
+                f"but the weight or bias is {other.dtype._name} on {other.device}"
+            )
+
+
+def _as_images(input: Tensor, axes: int) -> Tensor:
+    batched = input if input.ndim == axes + 2 else input.unsqueeze(0)
+    return batched if axes == 2 else batched.unsqueeze(2)
+
+
+def _shaped_like(images: Tensor, input: Tensor, axes: int, bias: Tensor | None) -> Tensor:
+    """Undoes `_as_images`, and adds the bias."""
+    result = images if axes == 2 else images.squeeze(2)
+    result = result if input.ndim == axes + 2 else result.squeeze(0)
+    return result if bias is None else result + bias.reshape(len(bias), *[1] * axes)
+
+
+def _multiply(matrices: Tensor, columns: Tensor) -> Tensor:
+    """(groups, rows, depth) times (batch, groups * depth, places), as (batch, groups * rows, places)."""
+    (groups, rows, depth), (batch, _, places) = matrices._shape, columns._shape
+    columns = columns.reshape(batch, groups, depth, places)
+    if batch == 1 or rows * depth <= places * (rows + depth):
+        return (matrices @ columns).reshape(batch, groups * rows, places)
+    # A product for each sample also makes a weight gradient for each. Where those would outweigh the operands,
+    # it is cheaper to lay the samples side by side.
+    product = matrices @ columns.permute(1, 2, 0, 3).reshape(groups, depth, batch * places)
+    return product.reshape(groups * rows, batch, places).transpose(0, 1).contiguous()
+
+
+def same_padding(kernel: Sequence[int], dilation: Sequence[int]) -> list[tuple[int, int]]:
+    """What each axis needs before and after to keep its size."""
+    spans = [d * (k - 1) for k, d in zip(kernel, dilation, strict=True)]
+    return [(span // 2, span - span // 2) for span in spans]
+
+
+def _convolve(
+    axes: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    name = f"conv{axes}d"
+    _check_operands(name, axes, input, weight, bias, groups, transposed=False)
+    window = _Window.of(name, axes, weight._shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation)
+    images = _as_images(input, axes)
+    if padding == "same" and window.stride == (1, 1):
+        (top, bottom), (left, right) = same_padding(window.kernel, window.dilation)
+        window = window._replace(padding=(top, left))
+        if (top, left) != (bottom, right):
+            images = pad(images, (0, right - left, 0, bottom - top))
+    elif isinstance(padding, str) and padding != "valid":
+        raise RuntimeError(f'{name}: the padding must be numbers, "valid", or "same" with stride 1, not {padding!r}')
+    places = window.places(images._shape[2:])
+    if min(places) < 1:
+        raise RuntimeError(f"{name}: a kernel of shape {weight._shape} is larger than the padded input {input._shape}")
+    pointwise = window[:3] == ((1, 1), (1, 1), (0, 0))
+    columns = images.flatten(2) if pointwise else _core.unfold(images, *window)
+    product = _multiply(weight.reshape(groups, len(weight) // groups, math.prod(weight._shape[1:])), columns)
+    return _shaped_like(product.reshape(len(images), len(weight), *places), input, axes, bias)
+
+
+def _convolve_transposed(
+    axes: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: tuple[Sizes, Sizes, Sizes],
+    output_padding: Sizes,
+    groups: int,
+) -> Tensor:
+    name = f"conv_transpose{axes}d"
+    _check_operands(name, axes, input, weight, bias, groups, transposed=True)
+    window, images = _Window.of(name, axes, weight._shape[2:], *geometry), _as_images(input, axes)
+    extra = as_pair(per_axis(name, "output_padding", output_padding, axes, least=0), 0)
+    if any(e >= max(s, d) for e, s, d in zip(extra, window.stride, window.dilation, strict=True)):
+        raise RuntimeError(f"{name}: output_padding {output_padding} must be smaller than the stride or the dilation")
+    size = [n + e for n, e in zip(window.covered(images._shape[2:]), extra, strict=True)]
+    if min(size) < 1:
+        raise RuntimeError(f"{name}: the padding leaves no output from an input of shape {input._shape}")
+    # Output padding of a whole stride makes room for more windows, which hold zeros.
+    below, beside = (e // s for e, s in zip(extra, window.stride, strict=True))
+    if below or beside:
+        images = pad(images, (0, beside, 0, below))
+    matrices = weight.reshape(groups, len(weight) // groups, math.prod(weight._shape[1:])).transpose(1, 2)
+    result = _core.fold(_multiply(matrices, images.flatten(2)), as_pair(size, 1), *window)
+    return _shaped_like(result, input, axes, bias)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides a weight of (outputs, inputs / groups, width) along (batch, inputs, length)."""
+    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides a weight of (outputs, inputs / groups, height, width) over (batch, inputs, height, width)."""
+    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv1d`, with a weight of (inputs, outputs / groups, width)."""
+    return _convolve_transposed(1, input, weight, bias, (stride, padding, dilation), output_padding, groups)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with a weight of (inputs, outputs / groups, height, width)."""
+    return _convolve_transposed(2, input, weight, bias, (stride, padding, dilation), output_padding, groups)

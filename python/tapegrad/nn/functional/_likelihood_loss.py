@@ -1,0 +1,199 @@
+"""Losses on probabilities and their logarithms."""
+
+import math
+
+from ... import _core
+from ..._ops.pointwise import where
+from ..._tensor import Tensor
+from ._activation import logsigmoid
+from ._operands import check_float, widened
+from ._reduction import chosen_reduction, reduced
+
+_LOWEST_LOG = -100.0
+_STEEPEST_LOG = 1e12
+
+
+def _weighted(logs: Tensor, weights: Tensor) -> Tensor:
+    """The product, in which a weight of 0 cancels an infinite logarithm."""
+    return where((weights == 0) & (logs.abs() == math.inf), 0, logs) * weights
+
+
+def _class_rows(name: str, input: Tensor, weight: Tensor | None) -> tuple[Tensor, tuple[int, ...]]:
+    """(batch, classes, ...) or (classes,) as (rows, classes), and the shape that those rows had."""
+    check_float(name, input)
+    if input.ndim == 0:
+        raise ValueError(f"{name}: the input needs a dimension of classes")
+    last = input if input.ndim < 3 else input.movedim(1, -1)
+    *shape, classes = last._shape
+    if weight is not None and weight._shape != (classes,):
+        raise RuntimeError(f"{name}: expected a weight for each of {classes} classes, but its shape is {weight._shape}")
+    return last.reshape(math.prod(shape), classes), tuple(shape)
+
+
+def _class_numbers(name: str, input: Tensor, target: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if target._shape != shape and (shape or target._shape != (1,)):
+        error = RuntimeError if target._shape[:1] == shape[:1] else ValueError
+        raise error(f"{name}: an input of shape {input._shape} needs targets of shape {shape}, not {target._shape}")
+    if target.dtype not in (_core.int64, _core.uint8):
+        raise RuntimeError(f"{name}: class numbers must be int64, not {target.dtype._name}")
+    return target.long().flatten()
+
+
+def _over_scored(
+    losses: Tensor, scored: Tensor, weights: Tensor | None, shape: tuple[int, ...], reduction: str
+) -> Tensor:
+    counted = scored if weights is None else where(scored, weights, 0)
+    return reduced(where(scored, losses, 0).reshape(shape), reduction, counted)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus each target class's entry in log-probabilities of (batch, classes, ...)."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    rows, shape = _class_rows("nll_loss", input, weight)
+    target = _class_numbers("nll_loss", input, target, shape)
+    scored = target != ignore_index
+    target = where(scored, target, 0)
+    losses = -widened(rows.gather(1, target.unsqueeze(1))).squeeze(1)
+    weights = None if weight is None else widened(weight).index_select(0, target)
+    losses = losses if weights is None else _weighted(where(scored, losses, 0), weights)
+    return _over_scored(losses, scored, weights, shape, reduction).to(input.dtype)
+
+
+def _against_classes(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
+) -> Tensor:
+    rows, shape = _class_rows("cross_entropy", input, weight)
+    target = _class_numbers("cross_entropy", input, target, shape)
+    scored, weights = target != ignore_index, None
+    losses = _core.cross_entropy_rows(rows, target, ignore_index)
+    if weight is not None:
+        weights = widened(weight).index_select(0, where(scored, target, 0))
+        losses = _weighted(losses, weights)
+    if smoothing:
+        logs = where(scored.unsqueeze(1), widened(rows), 0).log_softmax(1)
+        uniform = -(logs if weight is None else _weighted(logs, weight)).mean(1)
+        losses = uniform if smoothing == 1 else losses * (1 - smoothing) + uniform * smoothing
+    return _over_scored(losses, scored, weights, shape, reduction)
+
+
+def _against_probabilities(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, smoothing: float
+) -> Tensor:
+    rows, shape = _class_rows("cross_entropy", input, weight)
+    shares = widened(_class_rows("cross_entropy", target, None)[0])
+    if smoothing:
+        shares = shares * (1 - smoothing) + smoothing / rows._shape[1]
+    terms = _weighted(widened(rows).log_softmax(1), shares if weight is None else shares * weight)
+    return reduced(-terms.sum(1).reshape(shape), reduction)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The negative log-probability of each target, from logits of (batch, classes, ...) or (classes,).
+
+    Targets are class numbers, or probabilities in the logits' shape. The mean over class numbers leaves out those
+    that are `ignore_index`. If all are, it is NaN, with a zero gradient.
+    """
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if reduction == "mean" and weight is None and not label_smoothing and input.ndim == 2 and target.ndim == 1:
+        return _core.cross_entropy(input, target, ignore_index)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(f"cross_entropy: label_smoothing must be between 0 and 1, but is {label_smoothing}")
+    if input._shape != target._shape:
+        return _against_classes(input, target, weight, ignore_index, reduction, label_smoothing).to(input.dtype)
+    if ignore_index >= 0:
+        raise RuntimeError("cross_entropy: ignore_index has no meaning when the targets are probabilities")
+    loss = _against_probabilities(input, target, weight, reduction, label_smoothing)
+    return loss.to(_core.promote_types(input.dtype, target.dtype))
+
+
+def _check_binary(name: str, input: Tensor, target: Tensor) -> None:
+    if input._shape != target._shape:
+        raise ValueError(f"{name}: the target's shape {target._shape} is not the input's {input._shape}")
+    check_float(name, input)
+    check_float(name, target)
+
+
+def _bounded_log(p: Tensor, complement: bool) -> Tensor:
+    """log(p) or log(1 - p). Near 0 its value and its slope are both bounded, so a sure mistake still teaches."""
+    share = 1 - p if complement else p
+    tiny = share < 1 / _STEEPEST_LOG
+    safe, fixed = where(tiny, 0.5, p), share.detach()
+    bounded = fixed.log().clamp(min=_LOWEST_LOG) + (share - fixed) * _STEEPEST_LOG
+    return where(tiny, bounded, (-safe).log1p() if complement else safe.log())
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The cross-entropy between probabilities of yes or no. No logarithm goes below -100."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    _check_binary("binary_cross_entropy", input, target)
+    p, t = widened(input), widened(target)
+    losses = (t - 1) * _bounded_log(p, True) - t * _bounded_log(p, False)
+    valid = (p.minimum(t) >= 0) & (p.maximum(t) <= 1)
+    if input.device.type != "cpu":
+        # Raising would mean waiting for the device.
+        losses = where(valid, losses, math.nan)
+    elif not valid.all():
+        raise RuntimeError("binary_cross_entropy: every element of the input and the target must be between 0 and 1")
+    return reduced(losses if weight is None else losses * weight.expand(p._shape), reduction).to(input.dtype)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of the input's sigmoid, exact at any size. `pos_weight` scales the term for yes."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    _check_binary("binary_cross_entropy_with_logits", input, target)
+    x, t = widened(input), widened(target)
+    yes = t if pos_weight is None else t * pos_weight.expand(x._shape)
+    losses = _weighted(logsigmoid(-x), t - 1) - _weighted(logsigmoid(x), yes)
+    result = reduced(losses if weight is None else losses * weight.expand(x._shape), reduction)
+    return result.to(_core.promote_types(input.dtype, target.dtype))
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """target * (log(target) - input), of log-probabilities `input`. "batchmean" gives the divergence of a sample."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    check_float("kl_div", input)
+    check_float("kl_div", target)
+    t = widened(target)
+    shares, logs = (t.exp(), where(t == -math.inf, 0, t)) if log_target else (t, where(t == 0, 1, t).log())
+    losses = _weighted(logs - widened(input), shares)
+    result = losses.sum() / (input._shape or (1,))[0] if reduction == "batchmean" else reduced(losses, reduction)
+    return result.to(_core.promote_types(input.dtype, target.dtype))

@@ -1,0 +1,45 @@
+"""The checks and conversions that the functions share."""
+
+import operator
+from collections.abc import Sequence
+
+from ... import _core
+from ..._ops.arguments import Sizes
+from ..._tensor import Tensor
+
+_NARROW = (_core.float16, _core.bfloat16)
+
+
+def check_float(name: str, input: Tensor) -> None:
+    if not input.is_floating_point() and input.dtype is not _core.complex128:
+        raise NotImplementedError(f"{name}: expected a floating-point tensor, but got {input.dtype._name}")
+
+
+def widened(input: Tensor) -> Tensor:
+    """A narrow float as float32, so that a chain of ops rounds once."""
+    return input.float() if input.dtype in _NARROW else input
+
+
+def per_axis(name: str, argument: str, sizes: Sizes, axes: int, least: int = 1) -> tuple[int, ...]:
+    """One size for each spatial axis, from one for all or one for each."""
+    given = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else (sizes,)))
+    if len(given) not in (1, axes) or min(given) < least:
+        raise RuntimeError(f"{name}: {argument} must be one or {axes} integers of at least {least}, but is {sizes}")
+    return given * (axes // len(given))
+
+
+def check_spatial(name: str, input: Tensor, axes: int) -> None:
+    if input.ndim not in (axes + 1, axes + 2):
+        raise RuntimeError(
+            f"{name}: expected {axes + 1} dimensions, or {axes + 2} with a batch, but got the shape {input._shape}"
+        )
+
+
+def as_pair(sizes: Sequence[int], height: int) -> tuple[int, int]:
+    """The geometry of a sequence as that of an image one row high."""
+    return (height, sizes[0]) if len(sizes) == 1 else (sizes[0], sizes[1])
+
+
+def along_channels(values: Tensor, rank: int) -> Tensor:
+    """One value a channel, shaped to broadcast against (batch, channels, ...)."""
+    return values.reshape(values.numel(), *[1] * (rank - 2))

@@ -1,0 +1,93 @@
+"""Losses on the difference between two tensors."""
+
+import warnings
+from collections.abc import Callable
+
+from ... import _core
+from ..._ops.pointwise import where
+from ..._tensor import Tensor
+from ._operands import check_float, widened
+from ._reduction import chosen_reduction, reduced
+
+
+def _loss(
+    name: str,
+    penalty: Callable[[Tensor], Tensor],
+    input: Tensor,
+    target: Tensor,
+    reduction: str,
+    weight: Tensor | None = None,
+    weighted_mean: bool = True,
+) -> Tensor:
+    if input._shape != target._shape:
+        warnings.warn(
+            f"{name}: the input's shape {input._shape} and the target's {target._shape} differ, "
+            "so they broadcast, which is rarely what is meant",
+            stacklevel=3,
+        )
+    errors = widened(input) - widened(target)
+    check_float(name, errors)
+    losses = penalty(errors)
+    if weight is not None:
+        if weight._shape != input._shape:
+            raise ValueError(f"{name}: the weight's shape {weight._shape} is not the input's {input._shape}")
+        weight = widened(weight)
+        losses = losses * weight
+    result = reduced(losses, reduction, weight if weighted_mean else None)
+    return result.to(_core.promote_types(input.dtype, target.dtype))
+
+
+def _huber(errors: Tensor, delta: float) -> Tensor:
+    distance = errors.abs()
+    near = distance < delta
+    small = where(near, errors, 0)
+    return where(near, small * small / 2, (distance - delta / 2) * delta)
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The squared error."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _loss("mse_loss", lambda errors: errors**2, input, target, reduction, weight)
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The absolute error."""
+    return _loss("l1_loss", Tensor.abs, input, target, chosen_reduction(size_average, reduce, reduction), weight)
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """Half the squared error up to `delta`, and a straight line beyond. The mean is over elements, not weights."""
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss: delta must be positive, but is {delta}")
+    return _loss("huber_loss", lambda e: _huber(e, delta), input, target, reduction, weight, weighted_mean=False)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """The absolute error, rounded off within `beta` of zero: `huber_loss` over `beta`."""
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, but is {beta}")
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _loss("smooth_l1_loss", lambda e: _huber(e, beta) / beta if beta else e.abs(), input, target, reduction)

@@ -1,0 +1,114 @@
+"""Saving a module's tensors in a dict, and loading them from one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..._tensor import Tensor
+from ..parameter import Parameter
+
+if TYPE_CHECKING:
+    from .module import Module
+
+_EXTRA = "_extra_state"
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not any(self):
+            return "<All keys matched successfully>"
+        return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+def _overrides(module: Module, method: str) -> bool:
+    return sum(method in vars(base) for base in type(module).__mro__) > 1
+
+
+def _own_tensors(module: Module) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+        if tensor is not None and name not in module._non_persistent_buffers_set:
+            yield name, tensor
+
+
+def save_own(module: Module, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    state.update((prefix + name, tensor if keep_vars else tensor.detach()) for name, tensor in _own_tensors(module))
+    if _overrides(module, "get_extra_state"):
+        state[prefix + _EXTRA] = module.get_extra_state()
+
+
+def _assign(module: Module, name: str, value: Tensor) -> None:
+    old = getattr(module, name)
+    if isinstance(old, Parameter):
+        value = value if isinstance(value, Parameter) else Parameter(value, False)
+        value.requires_grad = old.requires_grad
+    elif isinstance(value, Parameter):
+        value = value.detach()
+    setattr(module, name, value)
+
+
+def load_own(
+    module: Module, state: Mapping[str, Any], prefix: str, options: Mapping[str, Any], keys: IncompatibleKeys
+) -> list[str]:
+    """Loads what belongs to the module itself. Notes the keys that do not match, and returns the other problems."""
+    perform, own, problems = options.get("perform", lambda write: write()), dict(_own_tensors(module)), []
+    for name, tensor in own.items():
+        key = prefix + name
+        if key not in state:
+            keys.missing_keys.extend([] if name in module._optional_state else [key])
+        elif not isinstance(value := state[key], Tensor):
+            problems.append(f"{key} is a {type(value).__name__}, not a tensor")
+        elif value._shape != tensor._shape:
+            problems.append(f"size mismatch for {key}: {value._shape} in the state, {tensor._shape} in the model")
+        elif options.get("assign_to_params_buffers"):
+            perform(functools.partial(_assign, module, name, value))
+        else:
+            perform(functools.partial(tensor.copy_, value))
+    known = set(own)
+    if _overrides(module, "set_extra_state"):
+        known.add(_EXTRA)
+        if prefix + _EXTRA in state:
+            perform(functools.partial(module.set_extra_state, state[prefix + _EXTRA]))
+        else:
+            keys.missing_keys.append(prefix + _EXTRA)
+    for key in state:
+        name, dot, _ = key.removeprefix(prefix).partition(".")
+        if key.startswith(prefix) and (module._modules.get(name) is None if dot else name not in known):
+            keys.unexpected_keys.append(key)
+    return problems
+
+
+def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+    if not isinstance(state_dict, Mapping):
+        raise TypeError(f"load_state_dict: expected a dict, but got {type(state_dict).__name__}")
+    keys = IncompatibleKeys([], [])
+    problems: list[str] = []
+    writes: list[Callable[[], object]] = []
+    options: dict[str, Any] = {"assign_to_params_buffers": assign}
+    # Writes wait until all is checked, unless a module's own loader might read what it has just loaded.
+    if not any(_overrides(module, "_load_from_state_dict") for module in root.modules()):
+        options["perform"] = writes.append
+
+    def visit(module: Module, state: dict[str, Any], prefix: str) -> None:
+        module._load_from_state_dict(state, prefix, dict(options), True, *keys, problems)
+        for name, child in module._modules.items():
+            if child is not None:
+                inner = f"{prefix}{name}."
+                visit(child, {key: value for key, value in state.items() if key.startswith(inner)}, inner)
+
+    visit(root, dict(state_dict), "")
+    mismatches = [
+        f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}"
+        for kind, names in zip(("Missing", "Unexpected"), keys, strict=True)
+        if strict and names
+    ]
+    if mismatches or problems:
+        heading = f"Error(s) in loading state_dict for {type(root).__name__}:"
+        raise RuntimeError("\n\t".join([heading, *mismatches, *problems]))
+    for write in writes:
+        write()
+    return keys

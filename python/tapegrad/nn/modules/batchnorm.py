@@ -1,0 +1,124 @@
+"""Normalisation of each channel, with running statistics."""
+
+from ... import _core
+from ..._ops.arguments import DeviceLike, DTypeLike
+from ..._ops.creation import ones, zeros
+from ..._tensor import Tensor
+from .. import functional as F
+from .. import init
+from ._common import Affine, settings
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "InstanceNorm1d", "InstanceNorm2d"]
+
+
+class _NormBase(Affine):
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+    # Many published checkpoints lack the count.
+    _optional_state = ("num_batches_tracked",)
+    _ranks: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__((num_features,), affine, affine and bias, device, dtype)
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        for name, start in (
+            ("running_mean", zeros(num_features, dtype=dtype, device=device)),
+            ("running_var", ones(num_features, dtype=dtype, device=device)),
+            ("num_batches_tracked", zeros((), dtype=_core.int64, device=device)),
+        ):
+            self.register_buffer(name, start if track_running_stats else None)
+
+    def reset_running_stats(self) -> None:
+        """Forgets the batches seen so far."""
+        for statistic, start in ((self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)):
+            if self.track_running_stats and statistic is not None:
+                init.constant_(statistic, start)
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._ranks:
+            ranks = " or ".join(map(str, self._ranks))
+            raise ValueError(f"{type(self).__name__}: expected {ranks} dimensions, but got the shape {input._shape}")
+
+    def extra_repr(self) -> str:
+        first, last = settings(self, "eps", "momentum", "affine"), settings(self, "track_running_stats")
+        return f"{self.num_features}, {first}, bias={self.bias is not None}, {last}"
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, var, count = self.running_mean, self.running_var, self.num_batches_tracked
+        momentum: float | Tensor = self.momentum or 0.0
+        if self.training and not self.track_running_stats:
+            mean = var = None
+        elif self.training and count is not None:
+            count.add_(1)
+            if self.momentum is None and mean is not None:
+                # A plain average of all batches. The count stays on its device.
+                momentum = 1 / count.to(_core.promote_types(mean.dtype, _core.float32))
+        return F.batch_norm(input, mean, var, self.weight, self.bias, self.training or mean is None, momentum, self.eps)
+
+
+class BatchNorm1d(_BatchNorm):
+    """Standardises each channel of (batch, channels[, length]): by the batch in training, else by running averages."""
+
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """Standardises each channel of a batch of images: by the batch in training, else by running averages."""
+
+    _ranks = (4,)
+
+
+class _InstanceNorm(_NormBase):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        batched = input.ndim == max(self._ranks)
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        own = self.training or not self.track_running_stats
+        result = F.instance_norm(input if batched else input.unsqueeze(0), *tensors, own, self.momentum or 0, self.eps)
+        return result if batched else result.squeeze(0)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Standardises each channel of each sequence."""
+
+    _ranks = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Standardises each channel of each image."""
+
+    _ranks = (3, 4)

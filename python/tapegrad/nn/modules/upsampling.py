@@ -1,0 +1,53 @@
+"""Changing an image's resolution."""
+
+from collections.abc import Sequence
+
+from ..._ops.arguments import Sizes
+from ..._tensor import Tensor
+from .. import functional as F
+from ._common import settings
+from .module import Module
+
+__all__ = ["PixelShuffle", "Upsample"]
+
+
+class Upsample(Module):
+    """`functional.interpolate` as a layer."""
+
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__()
+        if scale_factor is not None:
+            scale_factor = (
+                tuple(map(float, scale_factor)) if isinstance(scale_factor, Sequence) else float(scale_factor)
+            )
+        self.size, self.scale_factor, self.mode = size, scale_factor, mode
+        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.interpolate(
+            input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
+        )
+
+    def extra_repr(self) -> str:
+        return f"{settings(self, 'size' if self.scale_factor is None else 'scale_factor')}, mode={self.mode!r}"
+
+
+class PixelShuffle(Module):
+    """Turns each r * r channels into one that is r times as high and as wide."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = upscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_shuffle(input, self.upscale_factor)
+
+    def extra_repr(self) -> str:
+        return settings(self, "upscale_factor")

@@ -1,0 +1,448 @@
+"""Every layer against PyTorch's. A case is a function of either library's `nn`, and the inputs to call it with."""
+
+import inspect
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import tapegrad as tg
+from helpers import assert_close, values
+from tapegrad import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+RNG = np.random.default_rng(0)
+
+
+def floats(*shape, scale=1.0):
+    return np.asarray(RNG.standard_normal(shape) * scale, np.float32)
+
+
+def shares(*shape):
+    return RNG.uniform(0.05, 0.95, shape).astype(np.float32)
+
+
+def classes(*shape, count=5):
+    return np.asarray(RNG.integers(0, count, shape))
+
+
+class Layer:
+    def __init__(self, name, *args, on, **kwargs):
+        self.name, self.args, self.kwargs = name, args, kwargs
+        self.inputs = on if isinstance(on, list) else [on]
+
+    def build(self, library):
+        kwargs = {key: library.tensor(v) if isinstance(v, np.ndarray) else v for key, v in self.kwargs.items()}
+        return getattr(library.nn, self.name)(*self.args, **kwargs)
+
+    def __str__(self):
+        options = [f"{key}={'array' if isinstance(v, np.ndarray) else v}" for key, v in self.kwargs.items()]
+        return f"{self.name}({', '.join([*map(str, self.args), *options])}) on {[x.shape for x in self.inputs]}"
+
+
+IMAGES, SEQUENCES, ROWS = floats(2, 4, 7, 6), floats(2, 4, 9), floats(6, 5, scale=2)
+TIES = np.round(IMAGES)
+KINKS = np.array([[-1e4, -100, -6, -3, -1, -0.3, 0, 1e-4, 0.7, 1, 3, 6, 19, 21, 100, 1e4]], np.float32)
+TARGETS, CLASS_WEIGHTS = np.array([0, 4, -100, 2, 2, 1]), shares(5)
+PLAIN_ACTIVATIONS = ["GELU", "Sigmoid", "LogSigmoid", "Tanh", "Softplus", "Softsign", "PReLU"]
+IN_PLACE = ["ReLU", "ReLU6", "LeakyReLU", "ELU", "SELU", "SiLU", "Mish", "Hardtanh", "Hardsigmoid", "Hardswish"]
+
+LAYERS = [
+    *(Layer(name, on=KINKS) for name in PLAIN_ACTIVATIONS + IN_PLACE),
+    *(Layer(name, inplace=True, on=ROWS) for name in IN_PLACE),
+    *(Layer(name, on=ROWS) for name in PLAIN_ACTIVATIONS),
+    Layer("GELU", "tanh", on=ROWS),
+    Layer("LeakyReLU", -2.0, on=ROWS),
+    Layer("ELU", 0.3, on=ROWS),
+    Layer("Hardtanh", -0.5, 2.0, on=ROWS),
+    Layer("Softplus", 3.0, 2.0, on=ROWS),
+    Layer("PReLU", 4, 0.1, on=IMAGES),
+    Layer("GLU", 1, on=IMAGES),
+    Layer("Softmax", 1, on=IMAGES),
+    Layer("LogSoftmax", on=SEQUENCES),
+    Layer("Identity", 3, unused=True, on=ROWS),
+    Layer("Linear", 5, 3, on=ROWS),
+    Layer("Flatten", on=IMAGES),
+    Layer("Unflatten", 1, (2, -1), on=IMAGES),
+    Layer("Embedding", 5, 3, padding_idx=-2, on=classes(4, 6)),
+    Layer("Conv1d", 4, 6, 3, 2, 2, 2, 2, on=SEQUENCES),
+    Layer("Conv1d", 4, 2, 4, padding="same", padding_mode="circular", on=SEQUENCES[0]),
+    Layer("Conv2d", 4, 3, 3, on=IMAGES),
+    Layer("Conv2d", 4, 3, 1, bias=False, on=IMAGES[0]),
+    Layer("Conv2d", 4, 6, (3, 2), (2, 1), (1, 2), (1, 2), 2, on=IMAGES),
+    Layer("Conv2d", 4, 8, 3, groups=4, padding="valid", on=IMAGES),
+    Layer("Conv2d", 4, 32, (6, 5), groups=2, on=IMAGES),
+    Layer("Conv2d", 4, 2, (2, 4), padding="same", dilation=(3, 1), on=IMAGES),
+    *(Layer("Conv2d", 4, 2, 3, padding=(1, 2), padding_mode=mode, on=IMAGES) for mode in ["reflect", "replicate"]),
+    Layer("Conv2d", 4, 2, 3, padding=(1, 2), padding_mode="circular", on=IMAGES[0]),
+    Layer("ConvTranspose1d", 4, 2, 3, 2, 1, 1, on=SEQUENCES),
+    Layer("ConvTranspose2d", 4, 3, 4, 2, 1, on=IMAGES),
+    Layer("ConvTranspose2d", 4, 6, (3, 2), (3, 1), (2, 0), (2, 1), 2, False, (1, 2), on=IMAGES[0]),
+    Layer("ConvTranspose2d", 4, 8, 4, on=floats(3, 4, 1, 1)),
+    Layer("Unfold", (3, 2), 2, 1, (1, 2), on=IMAGES),
+    Layer("Fold", (4, 4), 2, on=SEQUENCES),
+    Layer("Fold", (4, 4), 2, on=SEQUENCES[0]),
+    Layer("MaxPool1d", 3, 2, 1, return_indices=True, ceil_mode=True, on=np.round(SEQUENCES)),
+    Layer("MaxPool2d", 2, on=TIES),
+    Layer("MaxPool2d", 2, return_indices=True, on=TIES[0]),
+    Layer("MaxPool2d", (3, 2), (2, 1), 1, 2, True, True, on=TIES),
+    Layer("MaxPool2d", 3, 2, 1, return_indices=True, on=np.full((1, 4, 4), -np.inf, np.float32)),
+    Layer("AvgPool1d", 4, 3, 2, True, False, on=SEQUENCES),
+    Layer("AvgPool2d", 2, on=IMAGES[0]),
+    Layer("AvgPool2d", 3, 2, 1, True, on=IMAGES),
+    Layer("AvgPool2d", (3, 2), 2, 1, True, False, 5, on=IMAGES),
+    *(Layer("AdaptiveAvgPool1d", size, on=SEQUENCES) for size in [1, 3, 4]),
+    *(Layer("AdaptiveAvgPool2d", size, on=IMAGES) for size in [1, (None, 3), (3, 8)]),
+    Layer("AdaptiveMaxPool1d", 4, True, on=SEQUENCES[0]),
+    *(Layer("AdaptiveMaxPool2d", size, True, on=TIES) for size in [1, (3, None), (9, 4)]),
+    Layer("Upsample", scale_factor=2, on=IMAGES),
+    Layer("Upsample", scale_factor=1.7, on=SEQUENCES),
+    Layer("Upsample", (5, 13), on=IMAGES),
+    Layer("Upsample", (5, 13), mode="nearest-exact", on=IMAGES),
+    Layer("Upsample", 4, mode="linear", on=SEQUENCES),
+    Layer("Upsample", scale_factor=(1.5, 2), mode="bilinear", on=IMAGES),
+    Layer("Upsample", scale_factor=1.5, mode="bilinear", recompute_scale_factor=True, on=IMAGES),
+    Layer("Upsample", (1, 11), mode="bilinear", align_corners=True, on=IMAGES),
+    Layer("Upsample", scale_factor=2, mode="trilinear", on=IMAGES[None]),
+    Layer("PixelShuffle", 2, on=IMAGES),
+    *(Layer(name, (1, 2, 0, 3), on=IMAGES) for name in ["ZeroPad2d", "ReflectionPad2d", "ReplicationPad2d"]),
+    Layer("BatchNorm1d", 5, on=ROWS),
+    Layer("BatchNorm1d", 4, 0.1, None, bias=False, on=SEQUENCES),
+    Layer("BatchNorm2d", 4, momentum=0.3, on=IMAGES + 3),
+    Layer("BatchNorm2d", 4, affine=False, track_running_stats=False, on=IMAGES),
+    Layer("InstanceNorm1d", 4, on=SEQUENCES[0]),
+    Layer("InstanceNorm2d", 4, affine=True, track_running_stats=True, on=IMAGES),
+    Layer("LayerNorm", (7, 6), bias=False, on=IMAGES),
+    Layer("RMSNorm", 5, on=ROWS),
+    Layer("GroupNorm", 2, 4, on=IMAGES),
+    Layer("GroupNorm", 1, 5, affine=False, on=ROWS),
+    *(Layer(name, p, on=SEQUENCES) for name in ["Dropout", "Dropout1d", "Dropout2d"] for p in [0.0, 1.0]),
+    Layer("CosineSimilarity", on=[ROWS, floats(1, 5)]),
+    Layer("CosineSimilarity", -1, on=[ROWS, floats(6, 1)]),
+    *(
+        layer
+        for reduction in ["mean", "sum", "none"]
+        for layer in [
+            *(Layer(name, reduction=reduction, on=[ROWS, floats(6, 5)]) for name in ["MSELoss", "L1Loss"]),
+            Layer("HuberLoss", reduction, 0.7, on=[ROWS, floats(6, 5)]),
+            Layer("SmoothL1Loss", reduction=reduction, beta=1.5, on=[ROWS, floats(5)]),
+            Layer("NLLLoss", weight=CLASS_WEIGHTS, reduction=reduction, on=[ROWS, TARGETS]),
+            Layer("NLLLoss", ignore_index=1, reduction=reduction, on=[IMAGES, classes(2, 7, 6, count=4)]),
+            Layer("BCELoss", weight=CLASS_WEIGHTS, reduction=reduction, on=[shares(6, 5), shares(6, 5)]),
+            Layer("BCEWithLogitsLoss", pos_weight=CLASS_WEIGHTS * 3, reduction=reduction, on=[ROWS, shares(6, 5)]),
+            Layer("KLDivLoss", reduction=reduction, on=[ROWS, shares(6, 5)]),
+            *(
+                Layer("CrossEntropyLoss", reduction=reduction, **options, on=inputs)
+                for options in [{}, {"weight": CLASS_WEIGHTS, "label_smoothing": 0.2}]
+                for inputs in [
+                    [ROWS, TARGETS],
+                    [ROWS[0], classes()],
+                    [ROWS[0], shares(5)],
+                    [floats(2, 5, 3), classes(2, 3)],
+                    [floats(2, 5, 3), shares(2, 5, 3)],
+                ]
+            ),
+        ]
+    ),
+    Layer("MSELoss", size_average=False, on=[ROWS, floats(6, 5)]),
+    Layer("L1Loss", reduce=False, on=[ROWS, floats(6, 5)]),
+    Layer("SmoothL1Loss", beta=0.0, on=[ROWS, floats(6, 5)]),
+    Layer("KLDivLoss", reduction="batchmean", log_target=True, on=[ROWS, floats(6, 5)]),
+    Layer("BCEWithLogitsLoss", weight=shares(16), reduction="none", on=[KINKS, np.round(shares(1, 16))]),
+]
+
+
+def run(library, layer, inputs, device):
+    """The outputs, the gradients of the inputs and the parameters, and the state after the call."""
+    layer.zero_grad()
+    leaves = [library.tensor(x, device=device, requires_grad=x.dtype.kind == "f") for x in inputs]
+    outputs = layer(*(leaf.clone() for leaf in leaves))
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    cotangent = np.random.default_rng(1).standard_normal(tuple(outputs[0].shape)).astype(np.float32)
+    outputs[0].backward(library.tensor(cotangent, device=device))
+    grads = [x.grad for x in (*leaves, *layer.parameters()) if x.requires_grad]
+    return [x.detach().cpu().numpy().copy() for x in (*outputs, *grads, *layer.state_dict().values())]
+
+
+def assert_same(ours, theirs, inputs, device="cpu"):
+    for found, wanted in zip(run(tg, ours, inputs, device), run(torch, theirs, inputs, "cpu"), strict=True):
+        assert found.dtype == wanted.dtype
+        assert_close(found, wanted, 1e-5)
+        np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("case", LAYERS, ids=str)
+def test_layer(case, device):
+    torch.manual_seed(0)
+    ours, theirs = case.build(tg).to(device), case.build(torch)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter)
+    ours.load_state_dict({key: tg.tensor(value.numpy()) for key, value in theirs.state_dict().items()})
+    for step, training in enumerate([True, True, False] if "Norm" in case.name else [True]):
+        inputs = [x * (step + 1) for x in case.inputs]
+        assert_same(ours.train(training), theirs.train(training), inputs, device)
+
+
+def test_reprs():
+    for case in LAYERS:
+        if not case.kwargs.get("inplace") or not case.name.startswith("Hards"):
+            assert repr(case.build(tg)) == repr(case.build(torch))
+
+    def model(library):
+        nn = library.nn
+        blocks = nn.ModuleList([*(nn.Sequential(nn.Linear(2, 2), nn.ReLU()) for _ in range(3)), nn.Tanh()])
+        scales = nn.ParameterList([library.ones(2, 3), 4])
+        return nn.ModuleDict({"blocks": blocks, "none": nn.ModuleList(), "scales": scales})
+
+    assert repr(model(tg)).replace("tapegrad", "torch") == repr(model(torch))
+
+
+def test_pooling_geometries():
+    for size, kernel, stride, padding, ceil in itertools.product(
+        [1, 4, 5], [1, 2, 3], [1, 2, 3], [0, 1], [False, True]
+    ):
+        cases = [Layer("MaxPool1d", kernel, stride, padding, d, True, ceil, on=floats(2, size)) for d in [1, 2]]
+        cases += [Layer("AvgPool1d", kernel, stride, padding, ceil, c, on=floats(2, size)) for c in [False, True]]
+        for case in cases:
+            try:
+                wanted = case.build(torch)(torch.tensor(case.inputs[0]))[0]
+            except RuntimeError:
+                wanted = None
+            if wanted is None or wanted.isinf().any():
+                with pytest.raises(RuntimeError):
+                    case.build(tg)(tg.tensor(case.inputs[0]))
+            else:
+                assert_same(case.build(tg), case.build(torch), case.inputs)
+
+
+def test_nearest_pixels():
+    for old, new in itertools.product(range(1, 30), range(1, 50)):
+        x = np.arange(old, dtype=np.float32)[None, None]
+        found, wanted = (lib.nn.functional.interpolate(lib.tensor(x), new).tolist() for lib in (tg, torch))
+        assert found == wanted
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t, F, x: F.normalize(x, 1, 0),
+        lambda t, F, x: F.normalize(x * 0),
+        lambda t, F, x: F.mse_loss(x, x.flip(0), weight=x.detach().abs()),
+        lambda t, F, x: F.l1_loss(x, x.flip(0), weight=x.detach().abs()),
+        lambda t, F, x: F.huber_loss(x, x.flip(0), weight=x.detach().abs()),
+        lambda t, F, x: F.binary_cross_entropy(x[0, :2] * 0 + t.tensor([0.0, 1]), t.tensor([1.0, 0])),
+        lambda t, F, x: F.binary_cross_entropy(t.sigmoid(x[0, :2] - 30), t.ones(2)),
+        lambda t, F, x: F.conv_transpose2d(x[None], t.ones(1, 2, 2, 2), stride=2, output_padding=(1, 0)),
+    ],
+)
+def test_function(call):
+    def results(library):
+        x = library.tensor(ROWS, requires_grad=True)
+        y = call(library, library.nn.functional, x)
+        y.sum().backward()
+        return y.detach().numpy(), x.grad.numpy()
+
+    for found, wanted in zip(results(tg), results(torch), strict=True):
+        assert_close(found, wanted)
+
+
+def public_parameters(function):
+    parameters = inspect.signature(function).parameters.values()
+    left_out = ("self", "min_value", "max_value")
+    return [
+        (p.name, p.default) for p in parameters if p.name[0] != "_" and p.name not in left_out and "*" not in str(p)
+    ]
+
+
+@pytest.mark.parametrize("path", ["nn", "nn.functional", "nn.init", "nn.Module"])
+def test_signatures(path):
+    ours, theirs = (getattr(library.nn, path[3:], library.nn) for library in (tg, torch))
+    tested = {case.name for case in LAYERS}
+    names = {"nn": tested, "nn.Module": [name for name in vars(ours) if name[0] != "_" and name != "to"]}
+    for name in names.get(path) or set(ours.__all__) - {"linear_activation"}:
+        other = getattr(theirs, name)
+        # PyTorch's native functions and its dispatching wrappers have no signature to compare with.
+        if not inspect.isbuiltin(other) and not (path == "nn.functional" and "max_pool" in name):
+            assert public_parameters(getattr(ours, name)) == public_parameters(other), name
+
+
+def test_every_layer_has_a_case():
+    elsewhere = ("attention", "container", "module", "parameter", "rnn", "transformer")
+    layers = [getattr(nn, name) for name in nn.__all__ if name[0].isupper()]
+    wanted = {layer.__name__ for layer in layers if not layer.__module__.endswith(elsewhere)}
+    assert wanted == {case.name for case in LAYERS}
+
+
+def assert_same_distribution(found, wanted):
+    levels = np.linspace(0.02, 0.98, 25)
+    spread = max(wanted.std(), 1e-6)
+    np.testing.assert_allclose(np.quantile(found, levels), np.quantile(wanted, levels), atol=0.1 * spread)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Layer("Linear", 20, 8000, on=[]),
+        Layer("Embedding", 400, 200, on=[]),
+        Layer("Conv1d", 6, 8000, 3, groups=2, on=[]),
+        Layer("Conv2d", 2, 8000, (3, 2), on=[]),
+        Layer("ConvTranspose2d", 2, 8000, 2, groups=2, on=[]),
+        Layer("BatchNorm2d", 3, on=[]),
+        Layer("GroupNorm", 1, 3, on=[]),
+        Layer("PReLU", 3, on=[]),
+    ],
+    ids=str,
+)
+def test_initial_state(case):
+    torch.manual_seed(0)
+    for found, wanted in zip(
+        case.build(tg).state_dict().values(), case.build(torch).state_dict().values(), strict=True
+    ):
+        assert_same_distribution(values(found), wanted.numpy())
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("xavier_uniform_", (2.0,)),
+        ("xavier_normal_", ()),
+        ("kaiming_uniform_", (5**0.5,)),
+        ("kaiming_normal_", (0, "fan_out", "tanh")),
+        ("trunc_normal_", (0.0, 0.02)),
+        ("trunc_normal_", (1.0, 2.0, -1.0, 5.0)),
+        ("trunc_normal_", (0.0, 1.0, -0.2, 0.4)),
+        ("trunc_normal_", (0.0, 1.0, -9.0, -2.0)),
+        ("orthogonal_", (3.0,)),
+    ],
+)
+def test_initialiser(name, args):
+    torch.manual_seed(0)
+    found, wanted = (getattr(lib.nn.init, name)(lib.empty(200, 50, 3, 2), *args).numpy() for lib in (tg, torch))
+    assert_same_distribution(found, wanted)
+
+
+def test_fixed_initialisers_and_gains():
+    def results(library):
+        init = library.nn.init
+        gains = [init.calculate_gain(name) for name in ["linear", "conv2d", "tanh", "relu", "leaky_relu", "selu"]]
+        return gains, init.eye_(library.empty(2, 3)).tolist(), init.dirac_(library.empty(6, 2, 3, 2), 2).tolist()
+
+    assert results(tg) == results(torch)
+
+
+BAD_CALLS = """
+nn.Conv2d(3, 4, 1, groups=2)
+nn.Conv2d(2, 2, 3, 2, 'same')
+nn.Conv2d(2, 2, 3, padding='full')
+nn.Conv2d(2, 2, 3, padding_mode='mirror')
+nn.Conv2d(2, 2, 3)(ones(1, 3, 5, 5))
+nn.Conv2d(2, 2, 3)(ones(5, 5))
+nn.Conv2d(2, 2, 3)(ones(1, 2, 2, 5))
+nn.Conv2d(2, 2, 3)(ones(1, 2, 5, 5).double())
+nn.Conv2d(2, 2, 3, stride=0)(ones(1, 2, 5, 5))
+nn.Conv1d(2, 2, 3, padding=-1)(ones(1, 2, 9))
+F.conv2d(ones(1, 2, 5, 5), ones(2, 2, 3, 3), ones(3))
+nn.ConvTranspose2d(1, 1, 3, padding_mode='reflect')
+nn.ConvTranspose2d(1, 1, 3, output_padding=1)(ones(1, 1, 3, 3))
+nn.ConvTranspose2d(1, 1, 3, 2)(ones(1, 1, 3, 3), output_size=(9, 9))
+F.fold(ones(1, 4, 5), 3, 2)
+F.unfold(ones(1, 1, 2, 2), 3)
+F.max_pool2d(ones(1, 2, 2), 3)
+F.max_pool2d(ones(1, 4, 4), 2, padding=2)
+F.max_pool2d(ones(4, 4), 2)
+F.avg_pool2d(ones(1, 4, 4), 2, divisor_override=0)
+F.adaptive_avg_pool2d(ones(1, 1, 4, 4), (1, 2, 3))
+F.interpolate(ones(1, 1, 2))
+F.interpolate(ones(1, 1, 2), 4, 2.0)
+F.interpolate(ones(1, 1, 2), (4, 4))
+F.interpolate(ones(1, 1, 2), 0)
+F.interpolate(ones(1, 1, 2), 4, align_corners=True)
+F.interpolate(ones(1, 1, 2), 4, mode='bilinear')
+F.pixel_shuffle(ones(3, 2, 2), 2)
+nn.BatchNorm2d(2)(ones(2, 2, 2))
+nn.BatchNorm1d(2)(ones(1, 2))
+nn.BatchNorm1d(2)(ones(4, 3))
+nn.BatchNorm1d(2)(ones(4, 2).double())
+F.batch_norm(ones(2, 2), None, None)
+nn.GroupNorm(2, 3)
+F.group_norm(ones(2, 3), 2)
+nn.Dropout2d(1.5)
+F.dropout1d(ones(2))
+nn.Embedding(2, 2, 5)
+nn.Embedding.from_pretrained(ones(3))
+nn.Hardtanh(1, 0)
+nn.Unflatten(0, 4)
+F.prelu(ones(2, 3), ones(2))
+F.glu(ones(3))
+F.elu(ones(3).long())
+F.cross_entropy(ones(2, 3), ones(1).long())
+F.cross_entropy(ones(2, 3), ones(2))
+F.cross_entropy(ones(2, 3), ones(2, 1).long())
+F.cross_entropy(ones(2, 3), ones(2, 3).long())
+F.cross_entropy(ones(2, 3), ones(2, 3), ignore_index=1)
+F.cross_entropy(ones(2, 3), ones(2).long(), ones(2))
+F.cross_entropy(ones(2, 3), ones(2).long() * 3, ones(3))
+F.cross_entropy(ones(2, 3), ones(2).long(), label_smoothing=2)
+F.cross_entropy(ones(2, 3), ones(2).long(), reduction='all')
+F.nll_loss(ones(2, 3), ones(2).long() * 3)
+F.nll_loss(ones(2, 3), -ones(2).long())
+F.nll_loss(ones(2, 3), ones(3).long())
+F.mse_loss(ones(2), ones(3))
+F.mse_loss(ones(2), ones(2), weight=ones(1))
+F.huber_loss(ones(2), ones(2), delta=0)
+F.smooth_l1_loss(ones(2), ones(2), beta=-1)
+F.binary_cross_entropy(ones(2) * 2, ones(2))
+F.binary_cross_entropy(ones(2), -ones(2))
+F.binary_cross_entropy(ones(2, 1), ones(2))
+F.binary_cross_entropy_with_logits(ones(2), ones(2).long())
+F.binary_cross_entropy_with_logits(ones(2), ones(2), pos_weight=ones(2, 2))
+nn.init.xavier_uniform_(ones(3))
+nn.init.kaiming_normal_(ones(3, 3), mode='fan')
+nn.init.calculate_gain('swish')
+nn.Sequential(nn.ReLU())[1]
+nn.Sequential(nn.ReLU()) * 0
+nn.Sequential(len)
+nn.ModuleDict({'a.b': nn.ReLU()})
+nn.ModuleDict()['a']
+nn.ParameterList(ones(2))
+nn.Linear(1, 1).get_submodule('weight')
+nn.Linear(1, 1).get_parameter('scale')
+nn.Linear(1, 1).get_buffer('weight')
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("code", BAD_CALLS)
+def test_bad_input_raises_what_pytorch_does(code):
+    def raised(library):
+        try:
+            eval(code, {"nn": library.nn, "F": library.nn.functional, "ones": library.ones})
+        except Exception as error:
+            return type(error)
+        pytest.fail(f"{library.__name__} accepted it")
+
+    assert issubclass(raised(tg), raised(torch))
+
+
+@pytest.mark.parametrize("input_needs_grad", [False, True])
+def test_hooks_see_what_pytorchs_do(input_needs_grad):
+    def events(library):
+        seen = []
+
+        def plain(tensors):
+            return [None if x is None else x.tolist() for x in tensors]
+
+        model = library.nn.Sequential(library.nn.Linear(2, 2), library.nn.ReLU(), library.nn.Linear(2, 1))
+        for parameter in model.parameters():
+            library.nn.init.constant_(parameter, 0.5)
+        for name, layer in model.named_children():
+            layer.register_forward_pre_hook(lambda _, args: args[0] * 2)
+            layer.register_forward_hook(lambda _, args, out, name=name: seen.append((name, plain([*args, out]))))
+            layer.register_full_backward_pre_hook(lambda _, grads: (grads[0] * 3,))
+            layer.register_full_backward_hook(lambda _, ins, outs, name=name: seen.append((name, plain(ins + outs))))
+        model(library.tensor([[1.0, 2], [-3, -4]], requires_grad=input_needs_grad)).sum().backward()
+        return seen, plain(parameter.grad for parameter in model.parameters())
+
+    assert events(tg) == events(torch)
