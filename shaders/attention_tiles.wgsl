@@ -105,14 +105,6 @@ struct Score {
     dropout: f32,
 }
 
-// a · b + c, as (low, high).
-fn wide_mul_add(a: u32, b: u32, c: u32) -> vec2<u32> {
-    let middle = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
-    let carry = ((middle & 0xffffu) + (a & 0xffffu) * (b >> 16u)) >> 16u;
-    let low = a * b + c;
-    return vec2(low, (a >> 16u) * (b >> 16u) + (middle >> 16u) + carry + u32(low < c));
-}
-
 fn stats_row(batch: u32, head: u32, i: u32) -> u32 { return (batch * p.heads + head) * p.queries + i; }
 
 // The score of query i and key j, from their dot product.

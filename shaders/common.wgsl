@@ -73,3 +73,11 @@ fn narrow_bfloat16(x: f32) -> u32 {
     let bits = bitcast<u32>(x);
     return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan(x));
 }
+
+// a · b + c, as (low, high).
+fn wide_mul_add(a: u32, b: u32, c: u32) -> vec2<u32> {
+    let middle = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
+    let carry = ((middle & 0xffffu) + (a & 0xffffu) * (b >> 16u)) >> 16u;
+    let low = a * b + c;
+    return vec2(low, (a >> 16u) * (b >> 16u) + (middle >> 16u) + carry + u32(low < c));
+}

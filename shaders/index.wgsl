@@ -1,4 +1,4 @@
-// Gather and scatter-add, between a `table` of [outer, positions, inner] and `slices` of
+// Gather and scatter, between a `table` of [outer, positions, inner] and `slices` of
 // [outer, count, inner]. Either one may be the output.
 
 fn in_range(index: i32) -> bool {
@@ -25,9 +25,9 @@ var<workgroup> matches: array<u32, 64>;
 
 // There are no portable float atomics, and they would not give the same bits twice. Instead a
 // workgroup finds, among up to 2,048 indices, those equal to its own. If its own is the first, it
-// adds all their slices in order, for 256 of the outer-and-inner columns.
+// adds all their slices in order, for 256 of the outer-and-inner columns; without ADD, it stores the last.
 @compute @workgroup_size(64)
-fn scatter_add(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn scatter(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let group = group_number(id);
     if group >= p.end_group { return; }
     let own = group % p.taken;
@@ -50,11 +50,12 @@ fn scatter_add(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_i
         for (var word = own / 32u; word * 32u < p.taken; word++) {
             for (var rest = matches[word]; rest != 0u; rest &= rest - 1u) {
                 let i = p.first + word * 32u + firstTrailingBit(rest);
-                total += slices((outer * p.count + i) * p.inner + column % p.inner);
+                let value = slices((outer * p.count + i) * p.inner + column % p.inner);
+                total = select(value, total + value, ADD);
             }
         }
         let at = (outer * p.positions + u32(index)) * p.inner + column % p.inner;
-        if CHECK_RANGE && abs(f32(table(at)) + f32(total)) >= 2147483648.0 { fail(OVERFLOW, 0, 0u); }
-        set_table(at, table(at) + total);
+        if ADD && CHECK_RANGE && abs(f32(table(at)) + f32(total)) >= 2147483648.0 { fail(OVERFLOW, 0, 0u); }
+        set_table(at, select(total, table(at) + total, ADD));
     }
 }

@@ -21,6 +21,14 @@ fn float_sigmoid(a: f32) -> f32 { return logistic(a); }
 fn float_relu(a: f32) -> f32 { return float_maximum(0.0, a); }
 fn float_gelu(a: f32) -> f32 { return a * normal_below(a); }
 fn float_gelu_tanh(a: f32) -> f32 { return a * gelu_tanh_gate(a); }
+fn float_silu(a: f32) -> f32 { return a * logistic(a); }
+fn float_log1p(a: f32) -> f32 { return log_one_plus(a); }
+fn float_expm1(a: f32) -> f32 { return exp_minus_one(a); }
+fn float_sin(a: f32) -> f32 { return sine_of_magnitude(a, select(0u, 2u, a < 0.0)); }
+fn float_cos(a: f32) -> f32 { return sine_of_magnitude(a, 1u); }
+fn float_atan(a: f32) -> f32 { return arctangent(a); }
+fn float_floor(a: f32) -> f32 { return floor(a); }
+fn float_round(a: f32) -> f32 { return round(a); }
 fn float_isnan(a: f32) -> f32 { return f32(is_nan(a)); }
 
 fn float_add(a: f32, b: f32) -> f32 { return a + b; }
@@ -28,6 +36,8 @@ fn float_sub(a: f32, b: f32) -> f32 { return a - b; }
 fn float_mul(a: f32, b: f32) -> f32 { return a * b; }
 fn float_div(a: f32, b: f32) -> f32 { return a / b; }
 fn float_pow(a: f32, b: f32) -> f32 { return safe_pow(a, b); }
+fn float_fmod(a: f32, b: f32) -> f32 { return exact_remainder(a, b); }
+fn float_exact_div(a: f32, b: f32) -> f32 { return round(a / b); }
 fn float_maximum(a: f32, b: f32) -> f32 { return select(not_a_number(), select(a, b, a < b), ordered(a, b)); }
 fn float_minimum(a: f32, b: f32) -> f32 { return select(not_a_number(), select(a, b, b < a), ordered(a, b)); }
 fn float_eq(a: f32, b: f32) -> f32 { return f32(ordered(a, b) && a == b); }
@@ -52,11 +62,19 @@ fn int_neg(a: i32) -> i32 { return -a; }
 fn int_abs(a: i32) -> i32 { return abs(a); }
 fn int_sign(a: i32) -> i32 { return sign(a); }
 fn int_relu(a: i32) -> i32 { return max(a, 0); }
+fn int_floor(a: i32) -> i32 { return a; }
+fn int_round(a: i32) -> i32 { return a; }
 fn int_isnan(a: i32) -> i32 { return 0; }
 
 fn int_add(a: i32, b: i32) -> i32 { return a + b; }
 fn int_sub(a: i32, b: i32) -> i32 { return a - b; }
 fn int_mul(a: i32, b: i32) -> i32 { return a * b; }
+// Some drivers leave `%` undefined for negative numbers.
+fn int_fmod(a: i32, b: i32) -> i32 { return select(a - a / b * b, 0, b == 0); }
+fn int_exact_div(a: i32, b: i32) -> i32 { return select(a / b, 0, b == 0); }
+fn int_bitwise_and(a: i32, b: i32) -> i32 { return a & b; }
+fn int_bitwise_or(a: i32, b: i32) -> i32 { return a | b; }
+fn int_bitwise_xor(a: i32, b: i32) -> i32 { return a ^ b; }
 fn int_maximum(a: i32, b: i32) -> i32 { return max(a, b); }
 fn int_minimum(a: i32, b: i32) -> i32 { return min(a, b); }
 fn int_eq(a: i32, b: i32) -> i32 { return i32(a == b); }

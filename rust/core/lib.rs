@@ -37,7 +37,7 @@ pub mod optim;
 
 pub mod io;
 
-pub use array::{Array, Dims, promote_types};
+pub use array::{Array, Dims, default_float, promote_types, set_default_float};
 pub use autograd::Tensor;
 pub use device::Device;
 pub use error::{Error, Result};

@@ -17,9 +17,16 @@ use tapegrad_kernels::Strided;
 
 pub use layout::Dims;
 pub(crate) use layout::{Layout, Shown, broadcast, check_size, coalesce};
-pub use promote::promote_types;
 pub(crate) use promote::{Rank, can_store, result_type};
+pub use promote::{default_float, promote_types, set_default_float};
 pub(crate) use storage::gpu_size;
+
+/// Refuses complex values where they would lose their imaginary part. A gradient check that gets
+/// this error takes differences instead.
+pub(crate) fn check_real(dtype: DType, action: &str) -> Result<()> {
+    ensure!(dtype != DType::C128, NotImplemented, "the complex step cannot {action}");
+    Ok(())
+}
 
 #[derive(Clone)]
 pub struct Array {
@@ -135,6 +142,11 @@ impl Array {
         self.view(Layout { offset: self.layout.offset, ..Layout::contiguous(&[self.numel()]) })
     }
 
+    /// Equal for all views of one storage, while it lives.
+    pub fn storage_id(&self) -> usize {
+        Arc::as_ptr(&self.storage).addr()
+    }
+
     pub(crate) fn shares_storage(&self, other: &Array) -> bool {
         Arc::ptr_eq(&self.storage, &other.storage)
     }
@@ -150,9 +162,7 @@ impl Array {
         let span = self.layout.span();
         match self.host_start() {
             Some(start) => (0, start.addr()..start.addr() + span.len() * self.dtype.size()),
-            None => {
-                (Arc::as_ptr(&self.storage).addr(), span.start * gpu_size(self.dtype)..span.end * gpu_size(self.dtype))
-            }
+            None => (self.storage_id(), span.start * gpu_size(self.dtype)..span.end * gpu_size(self.dtype)),
         }
     }
 

@@ -1,10 +1,25 @@
 //! PyTorch's rules for the type of a mixed result.
 
-use crate::DType;
+use crate::{DType, Result};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+static DEFAULT_FLOAT: AtomicU8 = AtomicU8::new(DType::F32 as u8);
+
+/// The type that a plain float has, and that integers take on when an op needs floats.
+pub fn default_float() -> DType {
+    DType::ALL[usize::from(DEFAULT_FLOAT.load(Relaxed))]
+}
+
+pub fn set_default_float(dtype: DType) -> Result<()> {
+    ensure!(category(dtype) == 2, Type, "the default dtype must be a floating-point one, not {dtype}");
+    DEFAULT_FLOAT.store(dtype as u8, Relaxed);
+    Ok(())
+}
 
 fn category(dtype: DType) -> u8 {
     match dtype {
         DType::Bool => 0,
+        DType::C128 => 3,
         _ if dtype.is_float() => 2,
         _ => 1,
     }

@@ -42,6 +42,7 @@ impl Storage {
         Ok(Self::new(match device {
             Device::Cpu => Memory::Host(HostBuffer::new(len.saturating_mul(dtype.size()))?),
             Device::Gpu(index) => {
+                super::check_real(dtype, "go to the GPU")?;
                 ensure!(dtype != DType::F64, Type, "the GPU has no float64: convert the tensor with .float() first");
                 Memory::Gpu(GpuBuffer::new(Gpu::get(index)?, len.saturating_mul(gpu_size(dtype)))?)
             }

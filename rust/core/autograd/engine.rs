@@ -4,7 +4,7 @@
 use super::hooks::Moment;
 use super::node::{Edge, Form, Kind, Node};
 use super::record::{Grads, Pass};
-use super::{GradMode, Tensor, is_grad_enabled};
+use super::{GradMode, Tensor, anomaly, is_grad_enabled};
 use crate::Result;
 use crate::array::{Array, Shown};
 use crate::backend::pointwise::{self, Input};
@@ -26,7 +26,7 @@ pub struct BackwardOptions {
 /// Adds to the `grad` of every leaf under the roots. Each root comes with its gradient, which a
 /// root of one element may leave out.
 pub fn backward(roots: &[(Tensor, Option<Tensor>)], options: BackwardOptions) -> Result<()> {
-    Walk::run(roots, None, options).map(drop)
+    Walk::default().run(roots, None, options).map(drop)
 }
 
 /// The roots' gradient with respect to each input, or `None` where they do not depend on it.
@@ -36,10 +36,42 @@ pub fn grad(
     inputs: &[Tensor],
     options: BackwardOptions,
 ) -> Result<Vec<Option<Tensor>>> {
+    grad_since(roots, inputs, 0, options)
+}
+
+/// [`backward`], adding only to the `grad` of the given tensors.
+pub fn backward_into(roots: &[(Tensor, Option<Tensor>)], inputs: &[Tensor], options: BackwardOptions) -> Result<()> {
+    let grads = grad(roots, inputs, options)?;
+    let (_mode, mut seen) = (GradMode::set(options.create_graph), rustc_hash::FxHashSet::default());
+    for (input, grad) in inputs.iter().zip(grads) {
+        // The pass itself has filled a retained one.
+        if let (Some(grad), Some(edge)) =
+            (grad.filter(|_| !input.retains_grad() && seen.insert(input.id())), input.edge())
+        {
+            input.accumulate_grad(grad)?;
+            after_accumulating(&edge.node, input)?;
+        }
+    }
+    Ok(())
+}
+
+fn after_accumulating(node: &Node, leaf: &Tensor) -> Result<()> {
+    let hooks = lock(&node.hooks).at(Moment::Accumulated);
+    hooks.iter().try_for_each(|hook| hook(leaf).map(drop))
+}
+
+/// [`grad`], on the part of the tape from position `since` on. An older node only receives: its
+/// rule and hooks belong to the pass that is under way outside.
+pub fn grad_since(
+    roots: &[(Tensor, Option<Tensor>)],
+    inputs: &[Tensor],
+    since: u64,
+    options: BackwardOptions,
+) -> Result<Vec<Option<Tensor>>> {
     let Some(targets) = inputs.iter().map(Tensor::edge).collect::<Option<Vec<_>>>() else {
         bail!(Runtime, "grad: one of the inputs does not require a gradient");
     };
-    Walk::run(roots, Some(&targets), options)
+    Walk { since, ..Walk::default() }.run(roots, Some(&targets), options)
 }
 
 impl Tensor {
@@ -49,7 +81,7 @@ impl Tensor {
     }
 
     /// Adds to this tensor's `grad`. The first gradient is kept as it is if nothing else holds it.
-    fn accumulate_grad(&self, grad: Tensor) -> Result<()> {
+    pub(super) fn accumulate_grad(&self, grad: Tensor) -> Result<()> {
         let array = self.array();
         let total = match self.grad() {
             Some(old) if is_grad_enabled() || old.requires_grad() => old.add(&grad)?,
@@ -78,6 +110,7 @@ struct Entry {
 
 #[derive(Default)]
 struct Walk {
+    since: u64,
     entries: Vec<Entry>,
     /// From a node's sequence number to its entry.
     places: FxHashMap<u64, usize>,
@@ -85,13 +118,14 @@ struct Walk {
 
 impl Walk {
     fn run(
+        self,
         roots: &[(Tensor, Option<Tensor>)],
         targets: Option<&[Edge]>,
         options: BackwardOptions,
     ) -> Result<Vec<Option<Tensor>>> {
         let _mode = GradMode::set(options.create_graph);
         let seeds = roots.iter().map(|(root, grad)| seed(root, grad.as_ref())).collect::<Result<Vec<_>>>()?;
-        let mut walk = Walk::default();
+        let mut walk = self;
         walk.discover(&seeds, targets);
         for (edge, grad) in seeds {
             walk.deliver(&edge, grad, "backward")?;
@@ -109,7 +143,7 @@ impl Walk {
         while let Some((.., place)) = ready.pop() {
             let node = walk.entries[place].node.clone();
             let mut grads = walk.visit(place, &mut results, options)?.into_iter();
-            for edge in &node.edges {
+            for edge in walk.edges_of(&node) {
                 let (Some(edge), grad) = (edge, grads.next().flatten()) else { continue };
                 let Some(&next) = walk.places.get(&edge.node.sequence) else { continue };
                 if let Some(grad) = grad {
@@ -122,6 +156,10 @@ impl Walk {
             }
         }
         Ok(results)
+    }
+
+    fn edges_of<'a>(&self, node: &'a Node) -> &'a [Option<Edge>] {
+        if node.sequence < self.since { &[] } else { &node.edges }
     }
 
     fn enter(&mut self, node: &Arc<Node>) -> usize {
@@ -141,7 +179,7 @@ impl Walk {
         }
         let mut next = 0;
         while let Some(node) = self.entries.get(next).map(|entry| entry.node.clone()) {
-            for edge in node.edges.iter().flatten().filter(|edge| edge.node.sequence >= oldest) {
+            for edge in self.edges_of(&node).iter().flatten().filter(|edge| edge.node.sequence >= oldest) {
                 let place = self.enter(&edge.node);
                 self.entries[place].waiting += 1;
             }
@@ -156,7 +194,8 @@ impl Walk {
         let mut oldest_first: Vec<_> = (0..self.entries.len()).collect();
         oldest_first.sort_unstable_by_key(|&place| self.entries[place].node.sequence);
         for place in oldest_first {
-            self.entries[place].runs = self.entries[place].node.edges.iter().any(|edge| self.wants(edge.as_ref()));
+            self.entries[place].runs =
+                self.edges_of(&self.entries[place].node).iter().any(|edge| self.wants(edge.as_ref()));
         }
     }
 
@@ -183,10 +222,12 @@ impl Walk {
     fn visit(&mut self, place: usize, results: &mut [Option<Tensor>], options: BackwardOptions) -> Result<Grads> {
         let mut grads = std::mem::take(&mut self.entries[place].grads);
         let Entry { node, runs, captures, .. } = &self.entries[place];
-        let hooks = lock(&node.hooks).clone();
+        let hooks = if node.sequence < self.since { Default::default() } else { lock(&node.hooks).clone() };
         for (output, slot) in grads.iter_mut().enumerate() {
             let Some(grad) = slot else { continue };
-            for hook in hooks.at(Moment::Gradient(output)) {
+            for hook in
+                [Moment::Gradient(output), Moment::Retain(output)].into_iter().flat_map(|moment| hooks.at(moment))
+            {
                 if let Some(replacement) = hook(grad)? {
                     let fits = Form::of(&replacement.array()) == node.outputs[output];
                     ensure!(fits, Runtime, "a hook turned a gradient of {grad:?} into one of {replacement:?}");
@@ -206,7 +247,7 @@ impl Walk {
                     let guard = lock(adding);
                     leaf.accumulate_grad(grad)?;
                     drop(guard);
-                    hooks.at(Moment::Accumulated).iter().try_for_each(|hook| hook(&leaf).map(drop))?;
+                    after_accumulating(node, &leaf)?;
                 }
                 Ok(Grads::new())
             }
@@ -221,7 +262,18 @@ impl Walk {
                     );
                 };
                 let needs: SmallVec<[bool; 8]> = node.edges.iter().map(|edge| self.wants(edge.as_ref())).collect();
-                rule(&Pass { node, needs: &needs, grads: &grads })
+                let found = anomaly::as_rule(|| rule(&Pass { node, needs: &needs, grads: &grads }))?;
+                let has_nan = |grads: &[Option<Tensor>]| anomaly::has_nan(grads.iter().flatten().map(Tensor::array));
+                if anomaly::is_enabled() && has_nan(&found)? && !has_nan(&grads)? {
+                    let line =
+                        node.called_at.get().map_or("an unknown line, before anomaly mode was on", String::as_str);
+                    bail!(
+                        Runtime,
+                        "backward of {} returned nan values. Its forward op was called at {line}",
+                        node.name()
+                    );
+                }
+                Ok(found)
             }
         }
     }

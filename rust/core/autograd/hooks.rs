@@ -12,6 +12,8 @@ type Function = Arc<dyn Fn(&Tensor) -> Result<Option<Tensor>> + Send + Sync>;
 pub(super) enum Moment {
     /// When this output's gradient is complete.
     Gradient(usize),
+    /// After those, to keep a computed tensor's gradient.
+    Retain(usize),
     /// When a leaf's `grad` has been added to.
     Accumulated,
 }
@@ -35,6 +37,15 @@ impl Hooks {
 pub struct HookHandle(Weak<Hook>);
 
 impl HookHandle {
+    /// Whether this handle to the tensor is all that keeps the hook alive, which a garbage collector needs to know.
+    pub fn is_kept_only_by(&self, tensor: &Tensor) -> bool {
+        let holds = |edge: &Edge| {
+            Arc::strong_count(&edge.node) == 1
+                && lock(&edge.node.hooks).0.iter().any(|hook| Arc::as_ptr(hook) == self.0.as_ptr())
+        };
+        tensor.is_only_handle() && self.0.strong_count() == 1 && tensor.state().edge.as_ref().is_some_and(holds)
+    }
+
     pub fn remove(&self) {
         drop(self.0.upgrade().map(|hook| lock(&hook.function).take()));
     }
@@ -49,6 +60,33 @@ fn add(edge: &Edge, moment: Moment, function: Function) -> HookHandle {
 }
 
 impl Tensor {
+    /// Makes the backward pass fill this computed tensor's `grad`, as it does a leaf's.
+    pub fn retain_grad(&self) -> Result<()> {
+        let Some(edge) = self.edge() else {
+            bail!(Runtime, "retain_grad: the tensor does not require a gradient");
+        };
+        if !edge.node.is_leaf() {
+            let weak = self.downgrade();
+            let keep = move |grad: &Tensor| {
+                weak.upgrade().map_or(Ok(()), |tensor| tensor.accumulate_grad(grad.clone())).map(|()| None)
+            };
+            let old = self.state().retained.replace(add(&edge, Moment::Retain(edge.output), Arc::new(keep)));
+            old.iter().for_each(HookHandle::remove);
+        }
+        Ok(())
+    }
+
+    pub fn retains_grad(&self) -> bool {
+        self.state().retained.is_some()
+    }
+
+    /// After an in-place edit, the gradient to retain is that of the new values.
+    pub(super) fn retain_again(&self) {
+        if self.retains_grad() {
+            self.retain_grad().expect("an edited tensor is on the tape");
+        }
+    }
+
     /// Calls `hook` with this tensor's gradient in each backward pass. It may return a replacement.
     pub fn register_hook(
         &self,

@@ -6,6 +6,8 @@
 //! Gradients are themselves tensors, so the backward pass calls a few of the methods that `ops`
 //! adds to [`Tensor`]. That is the one place where this module looks down the list.
 
+pub(crate) mod anomaly;
+mod custom;
 mod engine;
 mod hooks;
 mod mode;
@@ -15,10 +17,12 @@ mod region;
 mod tensor;
 mod view;
 
-pub use engine::{BackwardOptions, backward, grad};
+pub use anomaly::{Tracer, set_anomaly_tracer};
+pub use custom::{boundary, record_function, tape_position};
+pub use engine::{BackwardOptions, backward, backward_into, grad, grad_since};
 pub use hooks::HookHandle;
 pub use mode::{GradMode, is_grad_enabled, no_grad, set_grad_enabled};
 pub use node::Node;
-pub(crate) use record::{Grads, Pass, Saved, grads, is_recorded, record, record_many};
+pub(crate) use record::{Grads, Pass, Saved, grads, is_recorded, record, record_computed, record_many};
 pub(crate) use region::Region;
 pub use tensor::Tensor;

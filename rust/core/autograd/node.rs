@@ -8,7 +8,7 @@ use crate::{DType, Device, Result};
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// Maps the outputs' gradients to the inputs'. It owns the values that it saved.
 pub(super) type Rule = Arc<dyn Fn(&Pass) -> Result<Grads> + Send + Sync>;
@@ -53,16 +53,36 @@ pub struct Node {
     pub(super) outputs: SmallVec<[Form; 1]>,
     pub(super) kind: Kind,
     pub(super) hooks: Mutex<Hooks>,
+    /// The user's line, in anomaly mode.
+    pub(super) called_at: OnceLock<String>,
+}
+
+static NEXT: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn position() -> u64 {
+    NEXT.load(Relaxed)
 }
 
 impl Node {
     pub(super) fn new(name: &'static str, edges: Edges, outputs: SmallVec<[Form; 1]>, kind: Kind) -> Arc<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { name, sequence: NEXT.fetch_add(1, Relaxed), edges, outputs, kind, hooks: Mutex::default() })
+        Arc::new(Self {
+            name,
+            sequence: NEXT.fetch_add(1, Relaxed),
+            edges,
+            outputs,
+            kind,
+            hooks: Mutex::default(),
+            called_at: OnceLock::new(),
+        })
     }
 
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// The leaf that this node adds to, while it lives.
+    pub(super) fn leaf(&self) -> Option<super::Tensor> {
+        if let Kind::Leaf { tensor, .. } = &self.kind { tensor.upgrade() } else { None }
     }
 
     pub(super) fn is_leaf(&self) -> bool {

@@ -1,9 +1,9 @@
 //! How an op puts itself on the tape, and saves what its gradient rule reads.
 
 use super::node::{Edge, Edges, Form, Kind, Node, Rule};
-use super::{BackwardOptions, Tensor, grad, is_grad_enabled};
-use crate::Result;
+use super::{BackwardOptions, Tensor, anomaly, grad, is_grad_enabled};
 use crate::array::{Array, Shown};
+use crate::{DType, Result};
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
@@ -146,8 +146,24 @@ where
     Node::new(name, edges, outputs.iter().map(Form::of).collect(), kind)
 }
 
+pub(super) fn has_gradient(array: &Array) -> bool {
+    array.dtype().is_float() && array.dtype() != DType::C128
+}
+
+/// Notes where the op was called. It runs the user's code, so no lock may be held.
+pub(super) fn traced(node: Arc<Node>) -> Arc<Node> {
+    if let Some(line) = anomaly::trace() {
+        node.called_at.get_or_init(|| line);
+    }
+    node
+}
+
+pub(super) fn check_result(name: &str, inputs: &[Option<&Tensor>], outputs: &[Array]) -> Result<()> {
+    anomaly::check(name, || anomaly::has_nan(inputs.iter().flatten().map(|input| input.array())), outputs)
+}
+
 fn edges_of(inputs: &[Option<&Tensor>], outputs: &[Array]) -> Option<Edges> {
-    if !is_grad_enabled() || !outputs.iter().any(|output| output.dtype().is_float()) {
+    if !is_grad_enabled() || !outputs.iter().any(has_gradient) {
         return None;
     }
     Some(inputs.iter().map(|input| input.and_then(Tensor::edge)).collect::<Edges>())
@@ -165,8 +181,23 @@ where
     R: Fn(&Pass) -> Result<Grads> + Send + Sync + 'static,
 {
     let outputs = std::slice::from_ref(&output);
-    let edge = edges_of(inputs, outputs).map(|edges| Edge { node: node(name, edges, outputs, rule), output: 0 });
+    let edge =
+        edges_of(inputs, outputs).map(|edges| Edge { node: traced(node(name, edges, outputs, rule)), output: 0 });
     Tensor::with_edge(output, edge)
+}
+
+/// [`record`], for an op that does arithmetic, and so can make a NaN.
+pub(crate) fn record_computed<R>(
+    name: &'static str,
+    inputs: &[Option<&Tensor>],
+    output: Array,
+    rule: impl FnOnce(&Tape) -> R,
+) -> Result<Tensor>
+where
+    R: Fn(&Pass) -> Result<Grads> + Send + Sync + 'static,
+{
+    check_result(name, inputs, std::slice::from_ref(&output))?;
+    Ok(record(name, inputs, output, rule))
 }
 
 /// [`record`], for an op with any number of results.
@@ -179,9 +210,9 @@ pub(crate) fn record_many<R>(
 where
     R: Fn(&Pass) -> Result<Grads> + Send + Sync + 'static,
 {
-    let node = edges_of(inputs, &outputs).map(|edges| node(name, edges, &outputs, rule));
+    let node = edges_of(inputs, &outputs).map(|edges| traced(node(name, edges, &outputs, rule)));
     let wrap = |(output, array): (usize, Array)| {
-        let edge = node.clone().filter(|_| array.dtype().is_float()).map(|node| Edge { node, output });
+        let edge = node.clone().filter(|_| has_gradient(&array)).map(|node| Edge { node, output });
         Tensor::with_edge(array, edge)
     };
     outputs.into_iter().enumerate().map(wrap).collect()

@@ -21,6 +21,11 @@ impl Region {
 
     /// A new array laid out as the base, with `like`'s type and device, and its view.
     fn blank(&self, like: &Array) -> Result<(Array, Array)> {
+        ensure!(
+            self.0.1.span().end <= self.0.0.span().end,
+            Runtime,
+            "a view reaches outside its base, whose data has been replaced"
+        );
         let base = Array::with_layout(self.0.0.clone(), like.dtype(), like.device())?;
         Ok((base.clone(), base.view(self.0.1.clone())))
     }

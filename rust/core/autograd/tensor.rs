@@ -19,6 +19,7 @@ pub(super) struct State {
     pub edge: Option<Edge>,
     pub requires_grad: bool,
     pub grad: Option<Tensor>,
+    pub retained: Option<super::HookHandle>,
     pub view: View,
     /// How many times an in-place edit has replaced `edge`. Its views watch this.
     pub rewrites: u64,
@@ -42,7 +43,15 @@ impl From<Array> for Tensor {
 impl Tensor {
     pub(super) fn with_edge(array: Array, edge: Option<Edge>) -> Self {
         let requires_grad = edge.is_some();
-        Self(Arc::new(Mutex::new(State { array, edge, requires_grad, grad: None, view: View::None, rewrites: 0 })))
+        Self(Arc::new(Mutex::new(State {
+            array,
+            edge,
+            requires_grad,
+            grad: None,
+            retained: None,
+            view: View::None,
+            rewrites: 0,
+        })))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -69,10 +78,14 @@ impl Tensor {
         Arc::as_ptr(&self.0).addr()
     }
 
+    pub(super) fn is_only_handle(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     /// Whether this handle is the only way to the memory, so that it may be written or kept.
     pub(super) fn is_sole_owner(&self) -> bool {
         let state = self.state();
-        Arc::strong_count(&self.0) == 1 && state.array.is_sole_owner() && state.array.layout().is_dense()
+        self.is_only_handle() && state.array.is_sole_owner() && state.array.layout().is_dense()
     }
 
     pub fn array(&self) -> Array {
@@ -125,6 +138,17 @@ impl Tensor {
         self.array().into()
     }
 
+    /// Takes this tensor itself off the tape.
+    pub fn detach_(&self) -> Result<()> {
+        let mut state = self.state();
+        ensure!(!matches!(state.view, View::Of { .. }), Runtime, "a view cannot be detached in place: use detach()");
+        let _old =
+            (state.edge.take_if(|edge| !edge.node.is_leaf()), state.retained.take().inspect(super::HookHandle::remove));
+        state.requires_grad = false;
+        drop(state);
+        Ok(())
+    }
+
     pub fn set_requires_grad(&self, required: bool) -> Result<()> {
         if !self.is_leaf() {
             ensure!(
@@ -135,6 +159,9 @@ impl Tensor {
             return Ok(());
         }
         let dtype = self.dtype();
+        if required {
+            crate::array::check_real(dtype, "require a gradient")?;
+        }
         ensure!(
             !required || dtype.is_float(),
             Runtime,
@@ -174,7 +201,8 @@ impl Tensor {
             let old = std::mem::replace(edge, self.leaf_edge(&array));
             *lock(&edge.node.hooks) = lock(&old.node.hooks).clone();
         }
-        let _old = (std::mem::replace(&mut state.array, array), std::mem::take(&mut state.view));
+        let _old_base = (!array.shares_storage(&state.array)).then(|| std::mem::take(&mut state.view));
+        let _old = std::mem::replace(&mut state.array, array);
         drop(state);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Views remember their base, so that an in-place edit can rewrite the history of both.
 
 use super::node::Edge;
-use super::record::{Pass, grads, is_recorded, node};
+use super::record::{Pass, grads, has_gradient, is_recorded, node, traced};
 use super::tensor::State;
 use super::{Region, Tensor, is_grad_enabled};
 use crate::Result;
@@ -55,6 +55,7 @@ impl Tensor {
         // The old history may own foreign objects, which must not be dropped under a lock.
         drop(state);
         drop(stale);
+        self.retain_again();
         self.state()
     }
 
@@ -76,7 +77,7 @@ impl Tensor {
         );
         let view = self.current_state().view.clone();
         let hidden_base = is_grad_enabled() && matches!(view, View::Untracked { base_required_grad: true });
-        if !array.dtype().is_float() || !(hidden_base || is_recorded(&[Some(self), source])) {
+        if !has_gradient(&array) || !(hidden_base || is_recorded(&[Some(self), source])) {
             array.mark_written();
             return write(&array);
         }
@@ -107,11 +108,12 @@ impl Tensor {
             Some(region) => grads![pass; region.erase(pass.grad())?, region.extract(pass.grad())?],
             None => grads![pass; pass.grad().zeros_like()?, pass.grad().clone()],
         };
-        let edge = Edge { node: node(name, edges, std::slice::from_ref(&whole), |_| rule), output: 0 };
+        let edge = Edge { node: traced(node(name, edges, std::slice::from_ref(&whole), |_| rule)), output: 0 };
         let mut state = base.state();
         let _old = state.edge.replace(edge);
         (state.requires_grad, state.rewrites) = (true, state.rewrites + 1);
         drop(state);
+        base.retain_again();
         Ok(())
     }
 }

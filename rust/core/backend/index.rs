@@ -3,7 +3,7 @@
 use super::launch::{Access, ELEMENT_COST, Launch, Seen, Shader, shader};
 use crate::array::{Array, Dims};
 use crate::{DType, Device, Result};
-use std::num::Wrapping;
+use bytemuck::{cast_slice, cast_slice_mut};
 use tapegrad_kernels::index as kernel;
 
 static SHADER: Shader = shader!("index");
@@ -37,27 +37,26 @@ pub(crate) fn gather(name: &str, table: &Array, dim: usize, indices: &Array) -> 
         let (seen, indices) = (Seen::of(table.dtype()), indices.packed(indices.dtype())?);
         let mut launch = launch("gather", &table, dim, &indices);
         launch.operand("table", seen, Access::Read(&table)).operand("slices", seen, Access::Write(&out));
-        launch.u32("first", 0).u32("taken", 0).run_each(out.numel())?;
+        launch.flag("ADD", false).u32("first", 0).u32("taken", 0).run_each(out.numel())?;
     }
     Ok(out)
 }
 
-/// Adds the slices of `source` along `dim` to those of `table` at `indices`, in order. The table
+/// Adds the slices of `source` along `dim` to those of `table` at `indices`, or without `add` stores them, in order. The table
 /// is contiguous, of a compute type, and has no other views.
-pub(crate) fn scatter_add(name: &str, table: &mut Array, dim: usize, indices: &Array, source: &Array) -> Result<()> {
+pub(crate) fn scatter(
+    name: &str,
+    add: bool,
+    table: &mut Array,
+    dim: usize,
+    indices: &Array,
+    source: &Array,
+) -> Result<()> {
     let (positions, inner) = (table.shape()[dim], table.shape()[dim + 1..].iter().product());
     let source = source.packed(table.dtype())?;
     if table.device() == Device::Cpu {
         let indices = checked(name, indices, positions)?;
-        match table.dtype() {
-            DType::F32 => kernel::scatter_add::<f32>(table.values_mut(), positions, inner, &indices, source.values()),
-            DType::F64 => kernel::scatter_add::<f64>(table.values_mut(), positions, inner, &indices, source.values()),
-            _ => {
-                let (table, source) =
-                    (bytemuck::cast_slice_mut(table.bytes_mut()), bytemuck::cast_slice(source.bytes()));
-                kernel::scatter_add::<Wrapping<i64>>(table, positions, inner, &indices, source);
-            }
-        }
+        with_summable!(table.dtype(), T => kernel::scatter::<T>(add, cast_slice_mut(table.bytes_mut()), positions, inner, &indices, cast_slice(source.bytes())));
         return Ok(());
     }
     // As many as one workgroup's bit mask covers.
@@ -65,12 +64,35 @@ pub(crate) fn scatter_add(name: &str, table: &mut Array, dim: usize, indices: &A
     let (seen, count, indices) = (Seen::of(table.dtype()), indices.numel(), indices.packed(indices.dtype())?);
     for first in (0..count).step_by(AT_ONCE) {
         let taken = AT_ONCE.min(count - first);
-        let mut launch = launch("scatter_add", table, dim, &indices);
+        let mut launch = launch("scatter", table, dim, &indices);
         launch.operand("table", seen, Access::Write(table)).operand("slices", seen, Access::Read(&source));
-        launch.count("first", first).count("taken", taken).count("len", source.numel());
+        launch.flag("ADD", add).count("first", first).count("taken", taken).count("len", source.numel());
         launch.run(taken * (source.numel() / count).div_ceil(256), taken + 512 * ELEMENT_COST)?;
     }
     Ok(())
+}
+
+/// The indices as int64, each known to be below `positions`. With `wrap`, negative ones count from the end.
+pub(crate) fn check_indices(name: &str, indices: &Array, positions: usize, wrap: bool) -> Result<Array> {
+    static SHADER: Shader = shader!("check_indices");
+    let (indices, mut out) =
+        (indices.packed(DType::I64)?, Array::empty(indices.shape(), DType::I64, indices.device())?);
+    if out.device() != Device::Cpu {
+        let mut launch = Launch::new(&SHADER, "check_indices");
+        launch.status(true).flag("WRAP", wrap).count("positions", positions);
+        launch.operand("indices", Seen::Int, Access::Read(&indices)).operand("out", Seen::Int, Access::Write(&out));
+        return launch.run_each(out.numel()).map(|()| out.clone());
+    }
+    let size = positions as i64;
+    for (checked, &index) in out.values_mut::<i64>().iter_mut().zip(indices.values::<i64>()) {
+        *checked = if wrap && index < 0 { index + size } else { index };
+        ensure!(
+            (0..size).contains(checked),
+            Index,
+            "{name}: index {index} is out of range for a dimension of size {size}"
+        );
+    }
+    Ok(out)
 }
 
 /// The int64 numbers from 0 up to `len`.

@@ -4,6 +4,7 @@ use super::launch::{Access, Launch, Seen, Shader, shader};
 use super::pointwise::{self, Input};
 use crate::array::{Array, Dims, coalesce};
 use crate::{DType, Device, Result};
+use tapegrad_kernels::Complex;
 use tapegrad_kernels::matmul::{self as kernel, Addend};
 use tapegrad_kernels::pointwise::Op;
 
@@ -66,6 +67,7 @@ impl Matmul<'_> {
             let (a, b) = (self.a.cast(out.dtype())?, self.b.cast(out.dtype())?);
             let (a, b) = (a.strided(), b.strided());
             match out.dtype() {
+                DType::C128 => kernel::plain_matmul(a, b, out.values_mut::<Complex>(), |a, b, sum| a * b + sum),
                 DType::F64 => kernel::plain_matmul(a, b, out.values_mut::<f64>(), |a, b, sum| a * b + sum),
                 _ => {
                     kernel::plain_matmul(a, b, out.values_mut::<i64>(), |a, b, sum| a.wrapping_mul(b).wrapping_add(sum))

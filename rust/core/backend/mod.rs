@@ -3,6 +3,22 @@
 //! Shapes, types and devices were settled by the caller. Nothing here moves data between devices
 //! except `transfer`.
 
+/// Evaluates `$body` with `$T` naming the Rust type that adds as a compute type does.
+macro_rules! with_summable {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_summable!(@ $dtype, $T, $body, F32 f32, F64 f64, C128 tapegrad_kernels::Complex, I64 std::num::Wrapping<i64>)
+    };
+    (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $T = $type;
+                $body
+            })*
+            other => unreachable!("{other} is not a compute type"),
+        }
+    };
+}
+
 pub(crate) mod attention;
 pub(crate) mod cross_entropy;
 pub(crate) mod index;
@@ -10,9 +26,11 @@ mod launch;
 pub(crate) mod matmul;
 pub(crate) mod norm;
 pub(crate) mod optim;
+pub(crate) mod patches;
 pub(crate) mod pointwise;
 pub(crate) mod random;
 pub(crate) mod reduce;
+pub(crate) mod sequence;
 pub(crate) mod softmax;
 mod transfer;
 

@@ -1,18 +1,19 @@
-//! AdamW and the global norm, over lists of arrays, in f32.
+//! Adam, SGD and the global norm, over lists of arrays, in f32.
 
 use super::launch::{Access, ELEMENT_COST, Launch, Shader, shader};
 use crate::array::Array;
 use crate::{DType, Device, Result};
-use tapegrad_kernels::optim::{self as kernel, AdamWStep};
+use smallvec::SmallVec;
+use tapegrad_kernels::optim::{self as kernel, Update};
 
-/// A parameter with its gradient and moments, all of one shape and on one device.
-pub(crate) struct AdamWSlot {
-    pub step: AdamWStep,
-    /// The weights, the gradient, the mean and the mean square.
-    pub arrays: [Array; 4],
+/// A parameter's step. The arrays have one shape and device.
+pub(crate) struct Slot {
+    pub update: Update,
+    /// The gradient, then what is written: the weights and as many moments as the optimizer has.
+    pub arrays: SmallVec<[Array; 4]>,
 }
 
-impl AdamWSlot {
+impl Slot {
     fn is_flat(&self) -> bool {
         let layout = self.arrays[0].layout();
         layout.is_dense()
@@ -20,59 +21,68 @@ impl AdamWSlot {
     }
 }
 
-fn any_overlap(slots: &[AdamWSlot]) -> bool {
+fn any_overlap(slots: &[Slot]) -> bool {
     let mut extents: Vec<_> = slots.iter().flat_map(|slot| slot.arrays.iter().map(Array::extent)).collect();
     extents.retain(|(_, bytes)| !bytes.is_empty());
     extents.sort_unstable_by_key(|(space, bytes)| (*space, bytes.start));
     extents.windows(2).any(|pair| pair[0].0 == pair[1].0 && pair[1].1.start < pair[0].1.end)
 }
 
-pub(crate) fn adamw(slots: Vec<AdamWSlot>) -> Result<()> {
+pub(crate) fn step(slots: Vec<Slot>) -> Result<()> {
+    slots.iter().flat_map(|slot| &slot.arrays[1..]).for_each(Array::mark_written);
     let separate = !any_overlap(&slots);
     let (flat, awkward): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| separate && slot.is_flat());
-    update_flat(&flat)?;
+    step_flat(&flat)?;
     // Narrow, strided or overlapping arrays go through f32 copies, a parameter at a time.
-    for AdamWSlot { step, arrays } in awkward {
-        let copy = |i: usize| arrays[i].copy_as(arrays[0].layout().dense_like(), DType::F32);
-        let copies = [AdamWSlot { step, arrays: [copy(0)?, copy(1)?, copy(2)?, copy(3)?] }];
-        update_flat(&copies)?;
-        [0, 2, 3].into_iter().try_for_each(|i| arrays[i].assign(&copies[0].arrays[i]))?;
+    for Slot { update, arrays } in awkward {
+        let copy = |array: &Array| array.copy_as(arrays[1].layout().dense_like(), DType::F32);
+        let copies = [Slot { update, arrays: arrays.iter().map(copy).collect::<Result<_>>()? }];
+        step_flat(&copies)?;
+        arrays.iter().zip(&copies[0].arrays).skip(1).try_for_each(|(array, copy)| array.assign(copy))?;
     }
     Ok(())
 }
 
 /// Every slot is flat, and no two arrays overlap.
-fn update_flat(slots: &[AdamWSlot]) -> Result<()> {
-    let rows: Vec<_> = slots.iter().map(|slot| (slot.step, slot.arrays.each_ref().map(Array::flat))).collect();
+fn step_flat(slots: &[Slot]) -> Result<()> {
+    let rows: Vec<_> =
+        slots.iter().map(|slot| Slot { arrays: slot.arrays.iter().map(Array::flat).collect(), ..*slot }).collect();
     let mut on_cpu = Vec::new();
-    for (step, arrays) in &rows {
-        let [weights, grad, mean, square] = arrays;
-        if weights.device() != Device::Cpu {
-            update_on_gpu(step, arrays)?;
+    for Slot { update, arrays } in &rows {
+        if arrays[0].device() != Device::Cpu {
+            step_on_gpu(update, arrays)?;
             continue;
         }
         // SAFETY: no two of the arrays overlap.
-        let [weights, mean, square] = [weights, mean, square].map(|array| unsafe { array.shared_values_mut() });
-        on_cpu.push(kernel::AdamWSlot { step: *step, weights, grad: grad.values(), mean, square });
+        let [weights, mean, square] =
+            [1, 2, 3].map(|i| arrays.get(i).map(|array| unsafe { array.shared_values_mut() }).unwrap_or_default());
+        on_cpu.push(kernel::Slot { update: *update, weights, grad: arrays[0].values(), mean, square });
     }
-    kernel::adamw(on_cpu);
+    kernel::step(on_cpu);
     Ok(())
 }
 
-fn update_on_gpu(step: &AdamWStep, arrays: &[Array; 4]) -> Result<()> {
-    static SHADER: Shader = shader!("adamw");
+fn step_on_gpu(update: &Update, arrays: &[Array]) -> Result<()> {
+    static SHADER: Shader = shader!("optim");
     // Small enough for each array to take one binding on any adapter.
     const PIECE: usize = 1 << 24;
     let len = arrays[0].numel();
     for first in (0..len).step_by(PIECE) {
-        let [weights, grad, mean, square] =
-            arrays.each_ref().map(|array| array.narrow(0, first..len.min(first + PIECE)));
-        let mut launch = Launch::new(&SHADER, "adamw");
-        launch.status(true).f32("decay", step.decay).f32("mean_rate", step.mean_rate).f32("beta2", step.beta2);
-        launch.f32("square_rate", step.square_rate).f32("step_size", step.step_size).f32("eps", step.eps);
-        launch.f32("root_correction", step.root_correction).f32("grad_sign", step.grad_sign);
-        launch.float("weights", Access::Write(&weights)).float("grad", Access::Read(&grad));
-        launch.float("mean", Access::Write(&mean)).float("square", Access::Write(&square)).run_each(weights.numel())?;
+        let pieces: SmallVec<[_; 4]> =
+            arrays.iter().map(|array| array.narrow(0, first..len.min(first + PIECE))).collect();
+        let mut launch = Launch::new(&SHADER, "update");
+        launch
+            .status(true)
+            .flag("NESTEROV", update.nesterov)
+            .f32("grad_sign", update.grad_sign)
+            .f32("penalty", update.penalty);
+        launch.f32("decay", update.decay).f32("step_size", update.step_size).f32("mean_rate", update.mean_rate);
+        launch.f32("retention", update.retention).f32("square_rate", update.square_rate).f32("eps", update.eps);
+        launch.f32("root_correction", update.root_correction).float("grad", Access::Read(&pieces[0]));
+        for (i, name) in (1..).zip(["weights", "mean", "square"]) {
+            launch.float(name, pieces.get(i).map_or(Access::Absent, Access::Write));
+        }
+        launch.run_each(pieces[0].numel())?;
     }
     Ok(())
 }

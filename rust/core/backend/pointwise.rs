@@ -72,9 +72,15 @@ fn on_gpu(op: Op, inputs: &[Input], seen: Seen, out: &Array) -> Result<()> {
         }
     });
     let (shape, strides) = coalesce(&target.shape, [&a_strides, &b_strides, &c_strides, &target.strides]);
-    let check_range = out.dtype() == DType::I64;
+    let can_overflow = seen == Seen::Float || matches!(op, Op::Neg | Op::Abs | Op::Add | Op::Sub | Op::Mul | Op::Pow);
+    let check_range = can_overflow && out.dtype() == DType::I64;
     let mut launch = Launch::new(&SHADER, "pointwise");
-    launch.element_type(seen).function("apply", 3, seen, op).function("estimate", 3, Seen::Float, op);
+    launch.element_type(seen).function("apply", 3, seen, op).function(
+        "estimate",
+        3,
+        Seen::Float,
+        if check_range { op } else { Op::Copy },
+    );
     launch.flag("CHECK_RANGE", check_range).status(check_range).constant("RANK", shape.len()).dims("shape", &shape);
     launch.operand("a", seen, a).operand("b", seen, b).operand("c", seen, c).operand("out", seen, Access::Write(out));
     for (name, strides) in ["a_strides", "b_strides", "c_strides", "out_strides"].into_iter().zip(&strides) {

@@ -49,6 +49,7 @@ impl Array {
             "a tensor with {} elements cannot be converted to one number",
             self.numel()
         );
+        crate::array::check_real(self.dtype(), "become a Python number")?;
         Ok(match self.dtype() {
             DType::Bool => Scalar::Bool(self.to_vec::<i64>()?[0] != 0),
             dtype if dtype.is_float() => Scalar::Float(self.to_vec()?[0]),

@@ -68,6 +68,9 @@ impl FromStr for Device {
             ("cpu" | "cpu:0", _) => Ok(Self::Cpu),
             ("gpu", _) => Ok(Self::Gpu(0)),
             (_, Some(index)) => Ok(Self::Gpu(index)),
+            _ if name.starts_with("cuda") => {
+                bail!(Runtime, "unknown device {name:?}: tapegrad has no CUDA, and reaches any GPU as \"gpu\"")
+            }
             _ => bail!(Runtime, "unknown device {name:?}: use \"cpu\", \"gpu\" or \"gpu:N\""),
         }
     }

@@ -3,7 +3,7 @@
 mod atomic;
 mod safetensors;
 
-pub use self::safetensors::{TensorFile, load_safetensors, save_safetensors};
+pub use self::safetensors::TensorFile;
 
 use crate::Error;
 use std::path::Path;

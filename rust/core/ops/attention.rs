@@ -2,7 +2,7 @@
 
 use super::{Generator, check_devices, check_float};
 use crate::array::{Dims, Shown, broadcast};
-use crate::autograd::{Pass, is_grad_enabled, is_recorded, record};
+use crate::autograd::{Pass, is_grad_enabled, is_recorded, record_computed};
 use crate::backend::attention::{Attention, MAX_HEAD_SIZE};
 use crate::{DType, Result, Tensor};
 use tapegrad_kernels::attention::Options;
@@ -35,6 +35,10 @@ pub fn attention(
     mask: Option<&Tensor>,
     options: AttentionOptions,
 ) -> Result<Tensor> {
+    let floats = [Some(query), Some(key), Some(value), mask.filter(|mask| mask.dtype().is_float())];
+    if let Some([Some(query), Some(key), Some(value), additive]) = super::convert::all_complex(floats)? {
+        return attention(&query, &key, &value, additive.as_ref().or(mask), options);
+    }
     check_devices(NAME, [query, key, value].into_iter().chain(mask))?;
     check_float(NAME, &query.array())?;
     let dtypes = [query, key, value].map(Tensor::dtype);
@@ -166,7 +170,7 @@ fn fused(inputs: [&Tensor; 3], mask: Option<&Tensor>, options: Options) -> Resul
         Attention::new(inputs.map(Tensor::array).each_ref(), mask.map(Tensor::array).as_ref(), options)
     };
     let (out, stats) = kernel(inputs, mask)?.forward()?;
-    Ok(record("attention", &inputs.map(Some), out, |tape| {
+    record_computed("attention", &inputs.map(Some), out, |tape| {
         let ([query, key, value], mask, result) =
             (inputs.map(|input| tape.save(input)), mask.map(|mask| tape.save(mask)), tape.save_output(0));
         move |pass: &Pass| {
@@ -182,7 +186,7 @@ fn fused(inputs: [&Tensor; 3], mask: Option<&Tensor>, options: Options) -> Resul
             )?;
             Ok(grads.into_iter().enumerate().map(|(input, grad)| pass.needs(input).then(|| grad.into())).collect())
         }
-    }))
+    })
 }
 
 fn twin([query, key, value]: [&Tensor; 3], mask: Option<&Tensor>, options: Options) -> Result<Tensor> {

@@ -5,8 +5,8 @@ use super::create::check_fits;
 use super::pointwise::{Operand, Pointwise, pointwise};
 use super::pointwise_grads::is_read;
 use crate::array::{Shown, broadcast, can_store};
-use crate::autograd::is_recorded;
-use crate::{Result, Scalar, Tensor};
+use crate::autograd::{anomaly, is_recorded};
+use crate::{DType, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use tapegrad_kernels::pointwise::Op;
 
@@ -21,9 +21,14 @@ impl Tensor {
             Shown(&from),
             Shown(&shape)
         );
+        self.check_holds(source.dtype())?;
         let moved =
             if source.device() == self.device() { source.clone() } else { source.to(self.dtype(), self.device())? };
         self.overwrite("copy_", Some(&moved), true, |array| array.assign(&moved.array()))
+    }
+
+    fn check_holds(&self, dtype: DType) -> Result<()> {
+        if self.dtype() == dtype { Ok(()) } else { crate::array::check_real(dtype, "be written into a real tensor") }
     }
 
     pub fn fill_(&self, value: impl Into<Scalar>) -> Result<()> {
@@ -35,6 +40,7 @@ impl Tensor {
     /// Overwrites this tensor with `op(operands)`, of which it is one.
     pub fn pointwise_(&self, op: Op, operands: &[Operand]) -> Result<()> {
         let (name, array, checked) = (op.name(), self.array(), Pointwise::new(op, operands)?);
+        self.check_holds(checked.dtype)?;
         ensure!(
             *checked.shape == *array.shape(),
             Runtime,
@@ -57,7 +63,10 @@ impl Tensor {
             array.device()
         );
         if !is_recorded(&operands.iter().map(Operand::tensor).collect::<SmallVec<[_; 3]>>()) {
-            return self.overwrite(name, None, true, |array| checked.run_into(array));
+            let had_nan = anomaly::is_enabled()
+                && anomaly::has_nan(operands.iter().filter_map(Operand::tensor).map(Tensor::array))?;
+            self.overwrite(name, None, true, |array| checked.run_into(array))?;
+            return anomaly::check(name, || Ok(had_nan), &[array]);
         }
         // What the gradient will read must outlast the write.
         let spared = |(which, operand): (usize, &Operand)| match operand.tensor() {

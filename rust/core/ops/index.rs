@@ -3,8 +3,8 @@
 use super::check_devices;
 use super::dims::existing_dim;
 use crate::array::{Array, Dims, Layout, Shown};
-use crate::autograd::{Pass, grads, record};
-use crate::backend::index::{gather, scatter_add};
+use crate::autograd::{Pass, grads, record_computed};
+use crate::backend::index::{check_indices, gather, scatter};
 use crate::{DType, Result, Tensor};
 
 fn flat_indices(name: &str, indices: &Tensor) -> Result<Array> {
@@ -13,24 +13,34 @@ fn flat_indices(name: &str, indices: &Tensor) -> Result<Array> {
     indices.array().reshape(&[indices.numel()])
 }
 
-/// `start` (or zeros of `shape`), plus `source`'s slices at `indices`.
-fn add_slices(
+/// `start` (or zeros of `shape`), with `source`'s slices added at `indices`, or without `add` stored there.
+fn place(
+    add: bool,
     start: Option<&Tensor>,
     shape: &[usize],
     dim: usize,
     indices: &Tensor,
     source: &Tensor,
 ) -> Result<Tensor> {
-    let (slices, dtype) = (source.array(), source.dtype());
+    let (name, slices, dtype) = (placing_name(add), source.array(), source.dtype());
     let mut table = match start {
         Some(start) => start.array().copy_as(Layout::contiguous(shape), dtype.compute())?,
         None => Array::full(shape, 0, dtype.compute(), slices.device())?,
     };
-    scatter_add("index_add", &mut table, dim, &flat_indices("index_add", indices)?, &slices)?;
-    Ok(record("index_add", &[start, Some(source)], table.cast(dtype)?, |tape| {
+    scatter(name, add, &mut table, dim, &flat_indices(name, indices)?, &slices)?;
+    record_computed(name, &[start, Some(source)], table.cast(dtype)?, |tape| {
         let indices = tape.save(indices);
-        move |pass: &Pass| grads![pass; pass.grad().clone(), pass.grad().pick("index_add", dim, &pass.load(&indices)?)?]
-    }))
+        move |pass: &Pass| {
+            let (grad, indices) = (pass.grad(), pass.load(&indices)?);
+            let picked = grad.pick(name, dim, &indices)?;
+            let erased = || place(false, Some(grad), &grad.shape(), dim, &indices, &picked.zeros_like()?);
+            grads![pass; if add { grad.clone() } else { erased()? }, picked.clone()]
+        }
+    })
+}
+
+fn placing_name(add: bool) -> &'static str {
+    if add { "index_add" } else { "index_copy" }
 }
 
 impl Tensor {
@@ -38,10 +48,10 @@ impl Tensor {
     fn pick(&self, name: &'static str, dim: usize, indices: &Tensor) -> Result<Tensor> {
         check_devices(name, [self, indices])?;
         let out = gather(name, &self.array(), dim, &flat_indices(name, indices)?)?;
-        Ok(record(name, &[Some(self)], out, |tape| {
+        record_computed(name, &[Some(self)], out, |tape| {
             let (indices, shape) = (tape.save(indices), self.shape());
-            move |pass: &Pass| grads![pass; add_slices(None, &shape, dim, &pass.load(&indices)?, pass.grad())?]
-        }))
+            move |pass: &Pass| grads![pass; place(true, None, &shape, dim, &pass.load(&indices)?, pass.grad())?]
+        })
     }
 
     pub fn index_select(&self, dim: isize, indices: &Tensor) -> Result<Tensor> {
@@ -56,20 +66,32 @@ impl Tensor {
 
     /// A copy of this tensor with `source`'s slices added at `indices`. Repeats add up, in order.
     pub fn index_add(&self, dim: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
-        check_devices("index_add", [self, indices, source])?;
-        ensure!(indices.ndim() <= 1, Index, "index_add: the indices must be a vector, not {}", Shown(&indices.shape()));
-        let (shape, dim) = (self.shape(), existing_dim("index_add", dim, self.ndim())?);
+        self.placed(true, dim, indices, source)
+    }
+
+    /// A copy of this tensor with `source`'s slices stored at `indices`. Of repeats, the last stays.
+    pub fn index_copy(&self, dim: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
+        self.placed(false, dim, indices, source)
+    }
+
+    fn placed(&self, add: bool, dim: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
+        if let Some([Some(table), Some(source)]) = super::convert::all_complex([Some(self), Some(source)])? {
+            return table.placed(add, dim, indices, &source);
+        }
+        let name = placing_name(add);
+        check_devices(name, [self, indices, source])?;
+        ensure!(indices.ndim() <= 1, Index, "{name}: the indices must be a vector, not {}", Shown(&indices.shape()));
+        let (shape, dim) = (self.shape(), existing_dim(name, dim, self.ndim())?);
         let mut expected = shape.clone();
         expected[dim] = indices.numel();
         let fits = source.shape() == expected && source.dtype() == self.dtype();
-        ensure!(
-            fits,
-            Runtime,
-            "index_add: the source must be {} {}, but is {source:?}",
-            Shown(&expected),
-            self.dtype()
-        );
-        add_slices(Some(self), &shape, dim, indices, source)
+        ensure!(fits, Runtime, "{name}: the source must be {} {}, but is {source:?}", Shown(&expected), self.dtype());
+        place(add, Some(self), &shape, dim, indices, source)
+    }
+
+    /// These indices as int64, each known to be below `size`. With `wrap`, negative ones count from the end.
+    pub fn check_indices(&self, name: &str, size: usize, wrap: bool) -> Result<Tensor> {
+        check_indices(name, &flat_indices(name, self)?, size, wrap)?.reshape(&self.shape()).map(Tensor::from)
     }
 
     /// This table's row for each id, in the ids' shape.

@@ -2,7 +2,7 @@
 
 use super::{check_devices, check_float, is_fusable};
 use crate::array::Shown;
-use crate::autograd::{Pass, grads, is_grad_enabled, record};
+use crate::autograd::{Pass, grads, is_grad_enabled, record_computed};
 use crate::backend::cross_entropy::CrossEntropy;
 use crate::{DType, Result, Tensor};
 
@@ -38,7 +38,7 @@ pub fn cross_entropy_rows(logits: &Tensor, targets: &Tensor, ignored: i64) -> Re
         return twin(logits, &targets, ignored);
     }
     let (losses, stats) = CrossEntropy::new(&array, &labels, ignored)?.forward()?;
-    Ok(record("cross_entropy", &[Some(logits)], losses, |tape| {
+    record_computed("cross_entropy", &[Some(logits)], losses, |tape| {
         let (logits, targets) = (tape.save(logits), tape.save(&targets));
         move |pass: &Pass| {
             let (logits, targets) = (pass.load(&logits)?, pass.load(&targets)?);
@@ -47,7 +47,7 @@ pub fn cross_entropy_rows(logits: &Tensor, targets: &Tensor, ignored: i64) -> Re
             }
             grads![pass; CrossEntropy::new(&logits.array(), &targets.array(), ignored)?.backward(&stats, &pass.grad().array())?.into()]
         }
-    }))
+    })
 }
 
 /// The mean loss over the targets that are not `ignored`. With none, it is NaN and its gradient 0.

@@ -2,7 +2,7 @@
 
 use super::{check_devices, check_float, is_fusable};
 use crate::array::{Dims, Shown};
-use crate::autograd::{Pass, is_grad_enabled, record};
+use crate::autograd::{Pass, is_grad_enabled, record_computed};
 use crate::backend::norm::Norm;
 use crate::{Result, Tensor};
 
@@ -40,6 +40,9 @@ impl Settings {
     }
 
     fn apply(self, input: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
+        if let Some([Some(input), weight, bias]) = super::convert::all_complex([Some(input), weight, bias])? {
+            return self.apply(&input, weight.as_ref(), bias.as_ref());
+        }
         let (name, array, inputs) = (self.name, input.array(), [Some(input), weight, bias]);
         check_devices(name, inputs.into_iter().flatten())?;
         check_float(name, &array)?;
@@ -69,7 +72,7 @@ impl Settings {
             Norm::new(&input.array(), weight.map(Tensor::array).as_ref(), width, self.centred)
         };
         let (out, stats) = kernel(input, weight)?.forward(bias.map(Tensor::array).as_ref(), self.eps as f32)?;
-        Ok(record(name, &inputs, out.cast(array.dtype())?, |tape| {
+        record_computed(name, &inputs, out.cast(array.dtype())?, |tape| {
             let (input, [weight, bias]) =
                 (tape.save(input), [weight, bias].map(|parameter| parameter.map(|parameter| tape.save(parameter))));
             move |pass: &Pass| {
@@ -89,6 +92,6 @@ impl Settings {
                     flat.into_iter().map(|grad| grad.map(|grad| Ok(grad.reshape(&self.shape)?.into())).transpose());
                 std::iter::once(Ok(pass.needs(0).then(|| input_grad.into()))).chain(shaped).collect()
             }
-        }))
+        })
     }
 }

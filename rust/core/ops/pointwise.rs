@@ -1,7 +1,7 @@
 //! Pointwise ops: broadcasting, type promotion and devices, settled once for all of them.
 
 use super::pointwise_grads::record_pointwise;
-use crate::array::{Array, Dims, Layout, Rank, Shown, broadcast, result_type};
+use crate::array::{Array, Dims, Layout, Rank, Shown, broadcast, default_float, result_type};
 use crate::backend::pointwise::{Input, apply};
 use crate::{DType, Device, Result, Scalar, Tensor};
 use smallvec::SmallVec;
@@ -85,12 +85,17 @@ impl Pointwise {
         }
         let mut common = result_type(types);
         if !common.is_float() && !op.keeps_integers() {
-            common = DType::F32;
+            common = default_float();
         }
         ensure!(
             common != DType::Bool || !matches!(op, Op::Sub | Op::Neg),
             Runtime,
             "{name}: bool tensors have no `-`: use `~` or `^`"
+        );
+        ensure!(
+            !common.is_float() || !matches!(op, Op::And | Op::Or | Op::Xor),
+            Runtime,
+            "{name}: expected integers or bools, not {common}"
         );
         if let (Op::Pow, Some(Input::Number(Scalar::Int(..0)))) = (op, inputs.get(1)) {
             ensure!(common.is_float(), Runtime, "pow: integers to negative integer powers are not allowed");
@@ -146,7 +151,7 @@ fn rank_and_type(input: &Input) -> (Rank, DType) {
         Input::Array(array) => (Rank::Tensor, array.dtype()),
         Input::Number(Scalar::Bool(_)) => (Rank::Number, DType::Bool),
         Input::Number(Scalar::Int(_)) => (Rank::Number, DType::I64),
-        Input::Number(Scalar::Float(_)) => (Rank::Number, DType::F32),
+        Input::Number(Scalar::Float(_)) => (Rank::Number, default_float()),
     }
 }
 
@@ -155,7 +160,7 @@ pub fn pointwise(op: Op, operands: &[Operand]) -> Result<Tensor> {
     let checked = Pointwise::new(op, operands)?;
     let out = checked.allocate()?;
     checked.run_into(&out)?;
-    Ok(record_pointwise(op, operands, out))
+    record_pointwise(op, operands, out)
 }
 
 macro_rules! methods {
@@ -171,6 +176,7 @@ macro_rules! methods {
 methods! {
     neg() Neg, abs() Abs, sign() Sign, sqrt() Sqrt, rsqrt() Rsqrt, exp() Exp, log() Log, tanh() Tanh,
     erf() Erf, sigmoid() Sigmoid, relu() Relu, gelu() Gelu, gelu_tanh() GeluTanh, isnan() IsNan,
+    sin() Sin, cos() Cos,
     add(other) Add, sub(other) Sub, mul(other) Mul, div(other) Div, pow(exponent) Pow,
     maximum(other) Maximum, minimum(other) Minimum, eq(other) Eq, ne(other) Ne, lt(other) Lt, le(other) Le,
 }

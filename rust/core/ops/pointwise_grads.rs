@@ -2,7 +2,7 @@
 
 use super::pointwise::{Operand, pointwise};
 use crate::array::Array;
-use crate::autograd::{Pass, Saved, record};
+use crate::autograd::{Pass, Saved, record_computed};
 use crate::{Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use std::f64::consts::{FRAC_2_SQRT_PI, TAU};
@@ -35,9 +35,10 @@ type Derivative = fn(&Tensor, &Values) -> Result<Tensor>;
 /// What the gradient of one input reads, and how it follows from the result's, `g`.
 fn rule(op: Op, input: usize) -> (&'static [usize], Derivative) {
     match (op, input) {
-        (Op::Copy | Op::Add, _) | (Op::Sub, A) => (&[], |g, _| Ok(g.clone())),
+        (Op::Copy | Op::Add, _) | (Op::Sub | Op::Fmod, A) => (&[], |g, _| Ok(g.clone())),
         (Op::Neg | Op::Sub, _) => (&[], |g, _| g.neg()),
-        (Op::Sign | Op::IsNan | Op::Eq | Op::Ne | Op::Lt | Op::Le, _) => (&[], |g, _| g.zeros_like()),
+        (Op::Floor | Op::Round | Op::ExactDiv | Op::And | Op::Or | Op::Xor, _)
+        | (Op::Sign | Op::IsNan | Op::Eq | Op::Ne | Op::Lt | Op::Le, _) => (&[], |g, _| g.zeros_like()),
         (Op::Abs, _) => (&[A], |g, v| g.mul(v.tensor(A).sign()?)),
         (Op::Sqrt, _) => (&[OUT], |g, v| g.div(v.tensor(OUT).mul(2.0)?)),
         (Op::Rsqrt, _) => (&[OUT], |g, v| g.mul(-0.5)?.mul(v.tensor(OUT).pow(2.0)?.mul(v.tensor(OUT))?)),
@@ -47,6 +48,17 @@ fn rule(op: Op, input: usize) -> (&'static [usize], Derivative) {
         (Op::Erf, _) => (&[A], |g, v| g.mul(v.tensor(A).pow(2.0)?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)?)),
         (Op::Sigmoid, _) => (&[OUT], |g, v| g.mul(one_minus(v.tensor(OUT))?)?.mul(v.tensor(OUT))),
         (Op::Relu, _) => (&[OUT], |g, v| v.tensor(OUT).le(0.0)?.choose(0.0, g)),
+        (Op::Silu, _) => {
+            (&[A], |g, v| g.mul(v.tensor(A).sigmoid()?)?.mul(v.tensor(A).neg()?.sigmoid()?.mul(v.tensor(A))?.add(1.0)?))
+        }
+        (Op::Log1p, _) => (&[A], |g, v| g.div(v.tensor(A).add(1.0)?)),
+        (Op::Expm1, _) => (&[OUT], |g, v| g.mul(v.tensor(OUT).add(1.0)?)),
+        (Op::Sin, _) => (&[A], |g, v| g.mul(v.tensor(A).cos()?)),
+        (Op::Cos, _) => (&[A], |g, v| g.mul(v.tensor(A).sin()?)?.neg()),
+        (Op::Atan, _) => (&[A], |g, v| g.div(v.tensor(A).pow(2.0)?.add(1.0)?)),
+        (Op::Fmod, _) => (&[A, B, OUT], |g, v| {
+            g.mul(pointwise(Op::ExactDiv, &[v.tensor(OUT).sub(v.operand(A))?.into(), v.operand(B)])?)
+        }),
         (Op::Gelu, _) => (&[A], |g, v| pointwise(Op::GeluBackward, &[g.into(), v.operand(A)])),
         (Op::GeluTanh, _) => (&[A], |g, v| pointwise(Op::GeluTanhBackward, &[g.into(), v.operand(A)])),
         (Op::GeluBackward, A) => (&[B], |g, v| pointwise(Op::GeluBackward, &[g.into(), v.operand(B)])),
@@ -127,9 +139,9 @@ enum Kept {
     Number(Scalar),
 }
 
-pub(super) fn record_pointwise(op: Op, operands: &[Operand], out: Array) -> Tensor {
+pub(super) fn record_pointwise(op: Op, operands: &[Operand], out: Array) -> Result<Tensor> {
     let inputs: SmallVec<[_; 3]> = operands.iter().map(Operand::tensor).collect();
-    record(op.name(), &inputs, out, |tape| {
+    record_computed(op.name(), &inputs, out, |tape| {
         let mut kept: [Option<Kept>; 4] = Default::default();
         for &which in (0..op.arity()).filter(|&input| tape.needs(input)).flat_map(|input| rule(op, input).0) {
             kept[which].get_or_insert_with(|| match operands.get(which) {

@@ -1,7 +1,7 @@
 //! Random tensors and dropout. A seed gives the same uniform numbers and masks on every device.
 
 use super::check_float;
-use crate::autograd::{Pass, grads, record};
+use crate::autograd::{Pass, grads, record_computed};
 use crate::backend::random::{draw, dropout};
 use crate::{DType, Device, Result, Tensor};
 use std::hash::{BuildHasher, RandomState};
@@ -80,6 +80,6 @@ impl Tensor {
             return self.mul(ones.drop_by(Dropout { scale: 1.0, ..mask })?)?.mul(mask.scale);
         }
         let out = dropout(&array, mask)?.cast(array.dtype())?;
-        Ok(record("dropout", &[Some(self)], out, |_| move |pass: &Pass| grads![pass; pass.grad().drop_by(mask)?]))
+        record_computed("dropout", &[Some(self)], out, |_| move |pass: &Pass| grads![pass; pass.grad().drop_by(mask)?])
     }
 }

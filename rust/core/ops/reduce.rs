@@ -2,7 +2,7 @@
 
 use super::dims::wrap_dims;
 use crate::array::{Dims, Shown};
-use crate::autograd::{Pass, grads, record};
+use crate::autograd::{Pass, grads, record_computed};
 use crate::backend::reduce::reduce;
 use crate::{DType, Result, Tensor};
 use tapegrad_kernels::reduce::Reduction;
@@ -32,7 +32,7 @@ impl Tensor {
         dims.iter().for_each(|&dim| kept[dim] = 1);
         let out = reduce(reduction, &array, dims, dtype)?;
         let out = if keepdim { out.reshape(&kept)? } else { out };
-        Ok(record(reduction.name(), &[Some(self)], out, |tape| {
+        record_computed(reduction.name(), &[Some(self)], out, |tape| {
             let extreme =
                 (reduction != Reduction::Sum).then(|| (tape.save(self), tape.save_output(0), Dims::from_slice(dims)));
             move |pass: &Pass| {
@@ -45,7 +45,7 @@ impl Tensor {
                 let winners = input.eq(pass.load(result)?.reshaped(&kept)?)?.maximum(input.isnan()?)?;
                 grads![pass; winners.choose(grad.div(winners.reduce_as(Reduction::Sum, dims, true, DType::I64)?)?, 0.0)?]
             }
-        }))
+        })
     }
 
     pub fn sum(&self, dims: Option<&[isize]>, keepdim: bool) -> Result<Tensor> {

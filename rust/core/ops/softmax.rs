@@ -2,7 +2,7 @@
 
 use super::dims::wrap_dim;
 use super::{check_float, is_fusable};
-use crate::autograd::{Pass, grads, is_grad_enabled, record};
+use crate::autograd::{Pass, grads, is_grad_enabled, record_computed};
 use crate::backend::softmax as backend;
 use crate::{Result, Tensor};
 
@@ -29,7 +29,7 @@ fn softmax(name: &'static str, log: bool, input: &Tensor, dim: isize) -> Result<
         return twin(log, input);
     }
     let out = backend::forward(log, &array)?.cast(array.dtype())?;
-    Ok(record(name, &[Some(input)], out, |tape| {
+    record_computed(name, &[Some(input)], out, |tape| {
         let result = tape.save_output(0);
         move |pass: &Pass| {
             let (result, grad) = (pass.load(&result)?, pass.grad());
@@ -39,7 +39,7 @@ fn softmax(name: &'static str, log: bool, input: &Tensor, dim: isize) -> Result<
                 false => result.mul(grad.sub(grad.mul(&result)?.sum(LAST, true)?)?)?,
             }]
         }
-    }))
+    })
 }
 
 impl Tensor {

@@ -154,6 +154,23 @@ impl Tensor {
         Ok(self.view_op("slice", array.layout().sliced(dim, start, len, step), move |grad| region.embed(grad)))
     }
 
+    /// The elements whose positions in the last two dimensions are equal, as one dimension.
+    pub fn diagonal(&self) -> Result<Tensor> {
+        let array = self.array();
+        let rows = existing_dim("diagonal", -2, array.shape().len())?;
+        let along = |layout: &Layout| {
+            let mut layout = layout.clone();
+            layout.shape[rows] = layout.shape[rows].min(layout.shape[rows + 1]);
+            layout.strides[rows] += layout.strides[rows + 1];
+            layout.shape.pop();
+            layout.strides.pop();
+            layout
+        };
+        let whole = Layout::contiguous(array.shape());
+        let region = Region::new(&whole, &along(&whole));
+        Ok(self.view_op("diagonal", along(array.layout()), move |grad| region.embed(grad)))
+    }
+
     /// One position of a dimension, which is dropped. A negative index counts from the end.
     pub fn select(&self, dim: isize, index: isize) -> Result<Tensor> {
         let shape = self.shape();

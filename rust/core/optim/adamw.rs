@@ -1,11 +1,11 @@
 //! Adam with decoupled weight decay: a stateless step, and an optimizer that holds the state.
 
-use super::first_sight;
+use super::{check_state, due, penalised};
 use crate::autograd::no_grad;
-use crate::backend::optim::{AdamWSlot, adamw};
+use crate::backend::optim::{self as backend, Slot};
 use crate::{DType, Device, Result, Tensor};
 use std::collections::hash_map::Entry;
-use tapegrad_kernels::optim::AdamWStep;
+use tapegrad_kernels::optim::Update;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AdamWOptions {
@@ -13,12 +13,14 @@ pub struct AdamWOptions {
     pub betas: (f64, f64),
     pub eps: f64,
     pub weight_decay: f64,
+    /// Without it the decay is added to the gradient, which is plain Adam.
+    pub decoupled: bool,
     pub maximize: bool,
 }
 
 impl Default for AdamWOptions {
     fn default() -> Self {
-        Self { lr: 1e-3, betas: (0.9, 0.999), eps: 1e-8, weight_decay: 0.01, maximize: false }
+        Self { lr: 1e-3, betas: (0.9, 0.999), eps: 1e-8, weight_decay: 0.01, decoupled: true, maximize: false }
     }
 }
 
@@ -44,29 +46,12 @@ impl Moments {
             max_square: None,
         })
     }
-
-    fn check(&self, param: &Tensor, grad: &Tensor) -> Result<()> {
-        for tensor in [param, grad, &self.mean, &self.square].into_iter().chain(&self.max_square) {
-            let fits =
-                tensor.shape() == param.shape() && tensor.device() == param.device() && tensor.dtype().is_float();
-            ensure!(
-                fits,
-                Runtime,
-                "AdamW: a parameter is {param:?}, but its gradient or state is {tensor:?}. Move a model before its first step"
-            );
-            ensure!(
-                tensor.is(grad) || !tensor.array().layout().may_repeat(),
-                Runtime,
-                "AdamW: several elements of {tensor:?} share one place in memory"
-            );
-        }
-        self.step.item().map(drop)
-    }
 }
 
 /// A step's constants in f64, where 1 - beta and the bias corrections keep their digits.
 struct Constants {
     options: AdamWOptions,
+    penalty: f64,
     decay: f64,
     step_size: f64,
     root_correction: f64,
@@ -76,32 +61,31 @@ impl Constants {
     fn new(options: AdamWOptions, step: f64) -> Self {
         let (lr, (beta1, beta2)) = (options.lr, options.betas);
         let root_correction = (1.0 - beta2.powf(step)).sqrt().recip();
-        Self {
-            options,
-            decay: 1.0 - lr * options.weight_decay,
-            step_size: lr / (1.0 - beta1.powf(step)),
-            root_correction,
-        }
+        let (penalty, decay) =
+            if options.decoupled { (0.0, 1.0 - lr * options.weight_decay) } else { (options.weight_decay, 1.0) };
+        Self { options, penalty, decay, step_size: lr / (1.0 - beta1.powf(step)), root_correction }
     }
 
-    fn rounded(&self) -> AdamWStep {
+    fn rounded(&self) -> Update {
         let (beta1, beta2) = self.options.betas;
-        AdamWStep {
+        Update {
+            grad_sign: if self.options.maximize { -1.0 } else { 1.0 },
+            penalty: self.penalty as f32,
             decay: self.decay as f32,
-            mean_rate: (1.0 - beta1) as f32,
-            beta2: beta2 as f32,
-            square_rate: (1.0 - beta2) as f32,
             step_size: self.step_size as f32,
+            mean_rate: (1.0 - beta1) as f32,
+            retention: beta2 as f32,
+            square_rate: (1.0 - beta2) as f32,
             root_correction: self.root_correction as f32,
             eps: self.options.eps as f32,
-            grad_sign: if self.options.maximize { -1.0 } else { 1.0 },
+            nesterov: false,
         }
     }
 
     /// The composite twin of the kernel, for f64 and AMSGrad.
     fn twin(&self, param: &Tensor, grad: &Tensor, moments: &Moments) -> Result<()> {
         let (beta1, beta2) = self.options.betas;
-        let grad = grad.to_dtype(moments.mean.dtype())?.mul(if self.options.maximize { -1.0 } else { 1.0 })?;
+        let grad = penalised(param, grad, self.options.maximize, self.penalty)?;
         moments.mean.add_(grad.sub(&moments.mean)?.mul(1.0 - beta1)?)?;
         moments.square.copy_(&moments.square.mul(beta2)?.add(grad.mul(1.0 - beta2)?.mul(&grad)?)?)?;
         if let Some(largest) = &moments.max_square {
@@ -123,13 +107,12 @@ impl Constants {
 /// Steps every parameter that has a gradient, once even if it is listed twice. Everything is
 /// checked before anything changes.
 pub fn adamw_step(params: &[(Tensor, Moments, AdamWOptions)]) -> Result<()> {
-    let (_mode, mut is_new) = (no_grad(), first_sight());
-    let due: Vec<_> =
-        params.iter().filter(|entry| is_new(&entry.0)).filter_map(|entry| Some((entry, entry.0.grad()?))).collect();
+    let (_mode, due) = (no_grad(), due(params));
     let is_fused =
         |param: &Tensor, moments: &Moments| param.dtype().compute() == DType::F32 && moments.max_square.is_none();
     for ((param, moments, _), grad) in &due {
-        moments.check(param, grad)?;
+        check_state("Adam", param, grad, [&moments.mean, &moments.square].into_iter().chain(&moments.max_square))?;
+        moments.step.item()?;
         if !is_fused(param, moments) {
             // The twin has no gate on the device, so a pending error must come out first.
             param.device().synchronize()?;
@@ -140,14 +123,13 @@ pub fn adamw_step(params: &[(Tensor, Moments, AdamWOptions)]) -> Result<()> {
         moments.step.add_(1)?;
         let constants = Constants::new(*options, moments.step.item()?.to());
         if is_fused(param, moments) {
-            let arrays = [param, grad, &moments.mean, &moments.square].map(Tensor::array);
-            [0, 2, 3].into_iter().for_each(|written| arrays[written].mark_written());
-            slots.push(AdamWSlot { step: constants.rounded(), arrays });
+            let arrays = [grad, param, &moments.mean, &moments.square].map(Tensor::array).into();
+            slots.push(Slot { update: constants.rounded(), arrays });
         } else {
             constants.twin(param, grad, moments)?;
         }
     }
-    adamw(slots)
+    backend::step(slots)
 }
 
 /// Parameters that share their options, which a schedule may change between steps.

@@ -1,10 +1,13 @@
-//! AdamW, and clipping by the global norm. Weights, gradients and moments stay on their device.
+//! AdamW, Adam, SGD, and clipping by the global norm. Weights, gradients and moments stay on their device.
 
 mod adamw;
 mod clip;
+mod sgd;
 
 pub use adamw::{AdamW, AdamWOptions, Moments, ParamGroup, adamw_step};
 pub use clip::{clip_grad_norm, clip_grads_with_norm, grad_norm};
+
+pub use sgd::{Momentum, SgdOptions, sgd_step};
 
 use crate::{Result, Tensor};
 use rustc_hash::FxHashSet;
@@ -19,6 +22,38 @@ pub fn zero_grad(params: &[Tensor], free: bool) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The entries whose parameter has a gradient, once each, with that gradient.
+fn due<S, O>(entries: &[(Tensor, S, O)]) -> Vec<(&(Tensor, S, O), Tensor)> {
+    let mut is_new = first_sight();
+    entries.iter().filter(|entry| is_new(&entry.0)).filter_map(|entry| Some((entry, entry.0.grad()?))).collect()
+}
+
+/// Refuses a gradient or state that does not fit the parameter.
+fn check_state<'a>(
+    name: &str,
+    param: &'a Tensor,
+    grad: &'a Tensor,
+    state: impl IntoIterator<Item = &'a Tensor>,
+) -> Result<()> {
+    for tensor in [param, grad].into_iter().chain(state) {
+        let fits = tensor.shape() == param.shape() && tensor.device() == param.device() && tensor.dtype().is_float();
+        ensure!(
+            fits,
+            Runtime,
+            "{name}: a parameter is {param:?}, but its gradient or state is {tensor:?}. Move a model before its first step"
+        );
+        let writable = tensor.is(grad) || !tensor.array().layout().may_repeat();
+        ensure!(writable, Runtime, "{name}: several elements of {tensor:?} share one place in memory");
+    }
+    Ok(())
+}
+
+/// The gradient that a composite twin descends: signed, and with coupled decay.
+fn penalised(param: &Tensor, grad: &Tensor, maximize: bool, penalty: f64) -> Result<Tensor> {
+    let grad = grad.to_dtype(param.dtype().compute())?.mul(if maximize { -1.0 } else { 1.0 })?;
+    if penalty == 0.0 { Ok(grad) } else { grad.add(param.to_dtype(grad.dtype())?.mul(penalty)?) }
 }
 
 /// A filter that passes each tensor once, so that a tied weight counts as one.

@@ -1,5 +1,6 @@
 //! Element types and the conversions among them.
 
+use crate::Complex;
 use half::{bf16, f16};
 use std::fmt;
 
@@ -15,12 +16,15 @@ pub enum DType {
     BF16,
     F32,
     F64,
+    /// Only for checking gradients by the complex step, on the CPU.
+    #[doc(hidden)]
+    C128,
 }
 
 impl DType {
-    pub const ALL: [DType; 9] = {
+    pub const ALL: [DType; 10] = {
         use DType::*;
-        [Bool, U8, I8, I32, I64, F16, BF16, F32, F64]
+        [Bool, U8, I8, I32, I64, F16, BF16, F32, F64, C128]
     };
 
     /// Bytes an element, in the CPU's memory.
@@ -30,17 +34,18 @@ impl DType {
             Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::F32 => 4,
             Self::I64 | Self::F64 => 8,
+            Self::C128 => 16,
         }
     }
 
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64 | Self::C128)
     }
 
     /// The type in which arithmetic on this one is done.
     pub const fn compute(self) -> DType {
         match self {
-            Self::F64 => Self::F64,
+            Self::F64 | Self::C128 => self,
             Self::F16 | Self::BF16 | Self::F32 => Self::F32,
             _ => Self::I64,
         }
@@ -57,6 +62,7 @@ impl DType {
             Self::BF16 => "bfloat16",
             Self::F32 => "float32",
             Self::F64 => "float64",
+            Self::C128 => "complex128",
         }
     }
 }
@@ -110,6 +116,10 @@ pub trait Element: bytemuck::Pod + Send + Sync {
     fn from_f64(value: f64) -> Self;
     fn from_i64(value: i64) -> Self;
     fn cast<T: Element>(self) -> T;
+    #[doc(hidden)]
+    fn from_complex(value: Complex) -> Self {
+        Self::from_f64(value.re)
+    }
 }
 
 /// A boolean for which every byte is valid, since NumPy can write any.
@@ -159,12 +169,26 @@ element! {
     from_i64((x.0 != 0).into())
 }
 
+impl Element for Complex {
+    const DTYPE: DType = DType::C128;
+    inlined! {
+        from_f32(value: f32) -> Self = Self::from_f64(value.into());
+        from_f64(value: f64) -> Self = Self { re: value, im: 0.0 };
+        from_i64(value: i64) -> Self = Self::from_f64(value as f64);
+        from_complex(value: Complex) -> Self = value;
+    }
+
+    fn cast<T: Element>(self) -> T {
+        T::from_complex(self)
+    }
+}
+
 /// Evaluates `$body` with `$T` naming the Rust type that stores `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::dtype::with_element!(@ $dtype, $T, $body,
             Bool $crate::dtype::Flag, U8 u8, I8 i8, I32 i32, I64 i64,
-            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64)
+            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64, C128 $crate::Complex)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $dtype {

@@ -2,7 +2,6 @@
 //! `[outer, positions, inner]`; the indices are already known to be in range.
 
 use crate::threads::{Divided, GRAIN, for_parts, rows_per_task, run};
-use std::ops::AddAssign;
 
 /// `out[o, i, :] = table[o, indices[i], :]`.
 pub fn gather<T: Copy + Send + Sync>(table: &[T], positions: usize, inner: usize, indices: &[usize], out: &mut [T]) {
@@ -19,11 +18,11 @@ pub fn gather<T: Copy + Send + Sync>(table: &[T], positions: usize, inner: usize
     });
 }
 
-/// `table[o, indices[i], :] += source[o, i, :]`. Repeated indices add up in order, because tasks
-/// divide the columns and not the indices.
-pub fn scatter_add<T>(table: &mut [T], positions: usize, inner: usize, indices: &[usize], source: &[T])
+/// `table[o, indices[i], :] += source[o, i, :]`, or without `add` a plain `=`. Repeated indices apply
+/// in order, because tasks divide the columns and not the indices.
+pub fn scatter<T>(add: bool, table: &mut [T], positions: usize, inner: usize, indices: &[usize], source: &[T])
 where
-    T: Copy + Send + Sync + AddAssign,
+    T: Copy + Send + Sync + std::ops::AddAssign,
 {
     if source.is_empty() {
         return;
@@ -39,7 +38,10 @@ where
             // SAFETY: only this task has these columns of this outer position.
             let row = unsafe { table.part((outer * positions + index) * inner + first, len) };
             let addend = &source[(outer * indices.len() + i) * inner + first..][..len];
-            row.iter_mut().zip(addend).for_each(|(total, &value)| *total += value);
+            match add {
+                true => row.iter_mut().zip(addend).for_each(|(total, &value)| *total += value),
+                false => row.copy_from_slice(addend),
+            }
         }
     });
 }

@@ -7,20 +7,24 @@
 mod simd;
 
 pub mod attention;
+mod complex;
 pub mod cross_entropy;
 mod dtype;
 pub mod index;
 pub mod matmul;
 pub mod norm;
 pub mod optim;
+pub mod patches;
 pub mod pointwise;
 pub mod random;
 pub mod reduce;
 mod scratch;
+pub mod sequence;
 pub mod softmax;
 mod strided;
 pub mod threads;
 
+pub use complex::Complex;
 pub use dtype::{DType, Element, Scalar};
 pub use simd::Isa;
 pub use strided::Strided;

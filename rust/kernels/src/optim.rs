@@ -1,60 +1,77 @@
-//! AdamW and the global norm, each one parallel pass over a whole list of tensors.
+//! Adam, SGD and the global norm, each one parallel pass over a whole list of tensors.
 
 use crate::simd::{Arch, Real, Vector};
 use crate::threads::{GRAIN, for_parts};
 
-/// One AdamW step's constants, worked out in f64 and rounded once.
-#[derive(Clone, Copy, Debug)]
-pub struct AdamWStep {
-    /// 1 - lr · weight decay.
+/// One step's constants, worked out in f64 and rounded once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Update {
+    /// -1 to maximize, else 1.
+    pub grad_sign: f32,
+    /// How much of the weights is added to the gradient: coupled decay.
+    pub penalty: f32,
+    /// What the weights are multiplied by: decoupled decay.
     pub decay: f32,
-    /// 1 - beta1.
+    /// The learning rate, with Adam's first bias correction.
+    pub step_size: f32,
+    /// The gradient's share of the mean: Adam's 1 - beta1, or SGD's 1 - dampening.
     pub mean_rate: f32,
-    pub beta2: f32,
+    /// Adam's beta2, or SGD's momentum.
+    pub retention: f32,
     /// 1 - beta2.
     pub square_rate: f32,
-    /// lr / (1 - beta1^t).
-    pub step_size: f32,
     /// 1 / sqrt(1 - beta2^t).
     pub root_correction: f32,
     pub eps: f32,
-    /// -1 to maximize, else 1.
-    pub grad_sign: f32,
+    pub nesterov: bool,
 }
 
-/// A parameter with its gradient and moments, all of one length.
-pub struct AdamWSlot<'a> {
-    pub step: AdamWStep,
+/// A parameter with its gradient and state. Adam has both moments, SGD with momentum has only the
+/// mean, and plain SGD has neither; what is missing is empty.
+pub struct Slot<'a> {
+    pub update: Update,
     pub weights: &'a mut [f32],
     pub grad: &'a [f32],
     pub mean: &'a mut [f32],
     pub square: &'a mut [f32],
 }
 
-pub fn adamw(slots: Vec<AdamWSlot>) {
+pub fn step(slots: Vec<Slot>) {
     const PIECE: usize = 2 * GRAIN;
     let mut pieces = Vec::new();
-    for AdamWSlot { step, weights, grad, mean, square } in slots {
-        assert!([grad.len(), mean.len(), square.len()] == [weights.len(); 3]);
-        let moments = mean.chunks_mut(PIECE).zip(square.chunks_mut(PIECE));
-        let parts = weights.chunks_mut(PIECE).zip(grad.chunks(PIECE)).zip(moments);
-        pieces.extend(parts.map(|((weights, grad), (mean, square))| AdamWSlot { step, weights, grad, mean, square }));
+    for Slot { update, weights, grad, mean, square } in slots {
+        let (mut means, mut squares) = (mean.chunks_mut(PIECE), square.chunks_mut(PIECE));
+        for (weights, grad) in weights.chunks_mut(PIECE).zip(grad.chunks(PIECE)) {
+            let (mean, square) = (means.next().unwrap_or_default(), squares.next().unwrap_or_default());
+            pieces.push(Slot { update, weights, grad, mean, square });
+        }
     }
-    for_parts([(&mut pieces, 1)], |_, [piece]| dispatch!(A => vectorized!(A, update::<A>(&mut piece[0]))));
+    for_parts([(&mut pieces, 1)], |_, [piece]| dispatch!(A => vectorized!(A, apply::<A>(&mut piece[0]))));
 }
 
 #[inline(always)]
-fn update<A: Arch>(slot: &mut AdamWSlot) {
-    let (step, grads) = (slot.step, slot.grad);
+fn apply<A: Arch>(slot: &mut Slot) {
+    let (update, grads) = (slot.update, slot.grad);
     let (weights, means, squares) = (&mut *slot.weights, &mut *slot.mean, &mut *slot.square);
     for_chunks!(A, at in weights.len(), {
-        let (grad, mean) = (at.load(grads) * step.grad_sign, at.load(means));
-        let mean = (grad - mean).mul_add(Vector::splat(step.mean_rate), mean);
-        let square = (grad * step.square_rate).mul_add(grad, at.load(squares) * step.beta2);
-        let spread = square.sqrt().mul_add(Vector::splat(step.root_correction), Vector::splat(step.eps));
-        at.store(weights, at.load(weights) * step.decay - mean / spread * step.step_size);
-        at.store(means, flushed(mean));
-        at.store(squares, flushed(square));
+        let (weight, mut grad) = (at.load(weights), at.load(grads) * update.grad_sign);
+        if update.penalty != 0.0 {
+            grad += weight * update.penalty;
+        }
+        let direction = if !squares.is_empty() {
+            let mean = (grad - at.load(means)).mul_add(Vector::splat(update.mean_rate), at.load(means));
+            let square = (grad * update.square_rate).mul_add(grad, at.load(squares) * update.retention);
+            at.store(means, flushed(mean));
+            at.store(squares, flushed(square));
+            mean / square.sqrt().mul_add(Vector::splat(update.root_correction), Vector::splat(update.eps))
+        } else if !means.is_empty() {
+            let momentum = at.load(means) * update.retention + grad * update.mean_rate;
+            at.store(means, flushed(momentum));
+            if update.nesterov { grad + momentum * update.retention } else { momentum }
+        } else {
+            grad
+        };
+        at.store(weights, weight * update.decay - direction * update.step_size);
     });
 }
 

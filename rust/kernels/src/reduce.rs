@@ -2,7 +2,7 @@
 
 use crate::strided::Walk;
 use crate::threads::{GRAIN, for_ranges, run};
-use crate::{Element, Strided};
+use crate::{Complex, DType, Element, Strided};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -48,6 +48,12 @@ impl Wide for f64 {
     }
 }
 
+impl Wide for Complex {
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+}
+
 impl Wide for i64 {
     fn plus(self, other: i64) -> i64 {
         self.wrapping_add(other)
@@ -59,9 +65,10 @@ impl Wide for i64 {
 pub fn reduce(reduction: Reduction, input: Strided, reduced: usize, out: Strided) {
     let kept = input.shape.len() - reduced;
     assert!(input.len() > 0 && input.shape[..kept] == *out.shape);
-    match input.dtype.is_float() {
-        true => reduce_as::<f64>(reduction, input, kept, out),
-        false => reduce_as::<i64>(reduction, input, kept, out),
+    match input.dtype.compute() {
+        DType::I64 => reduce_as::<i64>(reduction, input, kept, out),
+        DType::C128 => reduce_as::<Complex>(reduction, input, kept, out),
+        _ => reduce_as::<f64>(reduction, input, kept, out),
     }
 }
 

@@ -4,6 +4,7 @@ use pyo3::exceptions::*;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt};
 use pyo3::{IntoPyObjectExt, intern};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use tapegrad::{Error, Scalar};
 
 /// A value of the core on its way in or out: the conversion traits cannot be put on it directly.
@@ -42,7 +43,19 @@ pub fn call<T: Send>(
     elements: usize,
     work: impl FnOnce() -> tapegrad::Result<T> + Send,
 ) -> PyResult<T> {
-    if elements >= 1 << 15 { py.detach(work) } else { work() }.map_err(exception)
+    let guarded = || catch_unwind(AssertUnwindSafe(work));
+    match if elements >= 1 << 15 { py.detach(guarded) } else { guarded() } {
+        Ok(result) => result.map_err(exception),
+        // A panic is a bug here, but the user's process, and their run, can still go on.
+        Err(_) => {
+            Err(PyRuntimeError::new_err("tapegrad met an internal error, which is printed above: please report it"))
+        }
+    }
+}
+
+/// Runs Python code from inside the core. What it raises comes back out of [`call`] unchanged.
+pub fn call_back<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> tapegrad::Result<T> {
+    Python::attach(work).map_err(|error| Error::External(Box::new(error)))
 }
 
 /// For [`call`]: work that may be long, or may wait for a device, whatever its size.

@@ -1,10 +1,10 @@
 //! The core's ops, with plain positional arguments. The package gives them PyTorch's signatures.
 
-use crate::convert::{Core, LONG, Shape, call, unwrapped};
+use crate::convert::{Core, LONG, Shape, call, exception, unwrapped};
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use tapegrad::ops::{self as core, AttentionOptions, Operand, Reduction};
+use tapegrad::ops::{self as core, AttentionOptions, Operand, Reduction, Window};
 use tapegrad::{Array, DType, Device, Scalar, Tensor};
 
 type T = Core<Tensor>;
@@ -35,11 +35,7 @@ fn with_operands<R>(
 impl Op {
     #[new]
     fn new(name: &str) -> PyResult<Self> {
-        core::Op::ALL
-            .iter()
-            .find(|op| op.name() == name)
-            .map(|&op| Self(op))
-            .ok_or_else(|| PyValueError::new_err(name.to_owned()))
+        op_named(name).map(Self).map_err(exception)
     }
 
     #[pyo3(signature = (a, b=None, c=None, /))]
@@ -117,6 +113,19 @@ impl Stream {
     }
 }
 
+fn pair(sizes: Shape) -> tapegrad::Result<[usize; 2]> {
+    sizes.0.try_into().map_err(|sizes| tapegrad::Error::Runtime(format!("expected two sizes, but got {sizes:?}")))
+}
+
+fn window(kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> tapegrad::Result<Window> {
+    Ok(Window { kernel: pair(kernel)?, stride: pair(stride)?, padding: pair(padding)?, dilation: pair(dilation)? })
+}
+
+fn op_named(name: &str) -> tapegrad::Result<core::Op> {
+    let found = core::Op::ALL.iter().find(|op| op.name() == name);
+    found.copied().ok_or_else(|| tapegrad::Error::Value(format!("there is no pointwise op {name:?}")))
+}
+
 fn all(tensors: Vec<Tensor>) -> Vec<T> {
     tensors.into_iter().map(Core).collect()
 }
@@ -132,6 +141,10 @@ functions! {
     fn arange(len: usize, device: Core<Device>) -> T, len => Tensor::arange(len, *device).map(Core);
     fn promote_types(a: Core<DType>, b: Core<DType>) -> Core<DType>, 0 => Ok(Core(tapegrad::promote_types(*a, *b)));
 
+    fn get_default_dtype() -> Core<DType>, 0 => Ok(Core(tapegrad::default_float()));
+    fn set_default_dtype(dtype: Core<DType>) -> (), 0 => tapegrad::set_default_float(*dtype);
+
+    fn detach_(input: T) -> (), 0 => input.detach_();
     fn clone(input: T) -> T, input.numel() => input.copy().map(Core);
     fn contiguous(input: T) -> T, input.numel() => input.contiguous().map(Core);
     fn to(input: T, dtype: Core<DType>, device: Core<Device>) -> T, if input.device() == *device { input.numel() } else { LONG } =>
@@ -147,6 +160,7 @@ functions! {
     fn transpose(input: T, first: isize, second: isize) -> T, 0 => input.transpose(first, second).map(Core);
     fn expand(input: T, sizes: Vec<isize>) -> T, 0 => input.expand(&sizes).map(Core);
     fn slice(input: T, dim: isize, start: usize, len: usize, step: usize) -> T, 0 => input.slice(dim, start, len, step).map(Core);
+    fn diagonal(input: T) -> T, 0 => input.diagonal().map(Core);
     fn select(input: T, dim: isize, index: isize) -> T, 0 => input.select(dim, index).map(Core);
     fn split(input: T, sizes: Shape, dim: isize) -> Vec<T>, 0 => input.split(&sizes.0, dim).map(all);
     fn cat(tensors: Vec<T>, dim: isize) -> T, tensors.iter().map(|tensor| tensor.numel()).fold(0, usize::saturating_add) =>
@@ -165,6 +179,18 @@ functions! {
     fn index_select(input: T, dim: isize, indices: T) -> T, input.numel().max(indices.numel()) => input.index_select(dim, &indices).map(Core);
     fn index_add(input: T, dim: isize, indices: T, source: T) -> T, input.numel().max(source.numel()) =>
         input.index_add(dim, &indices, &source).map(Core);
+    fn index_copy(input: T, dim: isize, indices: T, source: T) -> T, input.numel().max(source.numel()) =>
+        input.index_copy(dim, &indices, &source).map(Core);
+    fn check_indices(name: &str, indices: T, size: usize, wrap: bool) -> T, indices.numel() =>
+        indices.check_indices(name, size, wrap).map(Core);
+    fn cumsum(input: T, dim: isize) -> T, input.numel() => input.cumsum(dim).map(Core);
+    fn argsort(input: T, dim: isize, descending: bool) -> T, input.numel() => input.argsort(dim, descending).map(Core);
+    fn unfold(input: T, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> T, input.numel() =>
+        input.unfold(window(kernel, stride, padding, dilation)?).map(Core);
+    fn fold(input: T, image: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> T, input.numel() =>
+        input.fold(pair(image)?, window(kernel, stride, padding, dilation)?).map(Core);
+    fn linear_activation(input: T, weight: T, bias: Option<T>, activation: &str) -> T, LONG =>
+        core::linear_activation(&input, &weight, bias.as_deref(), Some(op_named(activation)?)).map(Core);
     fn embedding(table: T, ids: T) -> T, ids.numel().saturating_mul(64) => table.embedding(&ids).map(Core);
 
     fn dropout(input: T, probability: f64) -> T, input.numel() => input.dropout(probability).map(Core);

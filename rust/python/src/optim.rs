@@ -4,13 +4,15 @@ use crate::convert::{Core, LONG, call, unwrapped};
 use crate::tensor::TensorBase;
 use pyo3::prelude::*;
 use tapegrad::Tensor;
-use tapegrad::optim::{self as core, AdamWOptions, Moments};
+use tapegrad::optim::{self as core, AdamWOptions, Moments, Momentum, SgdOptions};
 
 type T = Core<Tensor>;
 /// (parameter, step, mean, square, largest square).
 type Entry = (T, T, T, T, Option<T>);
-/// (entries, lr, betas, eps, weight decay, maximize).
-type Group = (Vec<Entry>, f64, (f64, f64), f64, f64, bool);
+/// (entries, lr, betas, eps, weight decay, decoupled, maximize).
+type Group = (Vec<Entry>, f64, (f64, f64), f64, f64, bool, bool);
+/// ((parameter, momentum, whether that is new), lr, momentum, dampening, weight decay, nesterov, maximize).
+type SgdGroup = (Vec<(T, Option<T>, bool)>, f64, f64, f64, f64, bool, bool);
 
 #[pyfunction]
 fn zero_grad(py: Python<'_>, params: Vec<Bound<'_, TensorBase>>, free: bool) -> PyResult<()> {
@@ -24,14 +26,23 @@ fn zero_grad(py: Python<'_>, params: Vec<Bound<'_, TensorBase>>, free: bool) -> 
 
 functions! {
     also zero_grad;
-    fn adamw_step(groups: Vec<Group>) -> (), LONG => {
-        let entries = groups.into_iter().flat_map(|(entries, lr, betas, eps, weight_decay, maximize)| {
-            let options = AdamWOptions { lr, betas, eps, weight_decay, maximize };
+    fn adam_step(groups: Vec<Group>) -> (), LONG => {
+        let entries = groups.into_iter().flat_map(|(entries, lr, betas, eps, weight_decay, decoupled, maximize)| {
+            let options = AdamWOptions { lr, betas, eps, weight_decay, decoupled, maximize };
             entries.into_iter().map(move |(param, step, mean, square, largest)| {
                 (param.0, Moments { step: step.0, mean: mean.0, square: square.0, max_square: largest.map(|largest| largest.0) }, options)
             })
         });
         core::adamw_step(&entries.collect::<Vec<_>>())
+    };
+    fn sgd_step(groups: Vec<SgdGroup>) -> (), LONG => {
+        let entries = groups.into_iter().flat_map(|(entries, lr, momentum, dampening, weight_decay, nesterov, maximize)| {
+            let options = SgdOptions { lr, momentum, dampening, weight_decay, nesterov, maximize };
+            entries.into_iter().map(move |(param, buffer, is_new)| {
+                (param.0, buffer.map(|buffer| Momentum { buffer: buffer.0, is_new }), options)
+            })
+        });
+        core::sgd_step(&entries.collect::<Vec<_>>())
     };
     fn grad_norm(params: Vec<T>) -> T, LONG => core::grad_norm(&unwrapped(params)).map(Core);
     fn clip_grads_with_norm(params: Vec<T>, max_norm: f64, norm: T) -> (), LONG => core::clip_grads_with_norm(&unwrapped(params), max_norm, &norm);

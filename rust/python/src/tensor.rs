@@ -7,12 +7,15 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
+use tapegrad::autograd::HookHandle;
 use tapegrad::ops::Operand;
 use tapegrad::{DType, Device, Scalar, Tensor};
 
 /// The registered class, and `TensorBase.__new__`.
 static CLASS: PyOnceLock<(Py<PyType>, Py<PyAny>)> = PyOnceLock::new();
+
+type HookFunction = (Arc<HookHandle>, Weak<Py<PyAny>>);
 
 /// Carries a core tensor into `TensorBase.__new__`.
 #[pyclass(frozen)]
@@ -23,6 +26,8 @@ pub struct TensorBase {
     pub tensor: Tensor,
     /// The object last seen as the gradient, so that `x.grad is x.grad`.
     grad: Mutex<Option<Py<TensorBase>>>,
+    /// The functions of its hooks, which the tape owns. They often refer back to the tensor.
+    pub hooks: Mutex<Vec<HookFunction>>,
 }
 
 impl TensorBase {
@@ -41,10 +46,15 @@ impl TensorBase {
             Ok(handle) => handle.get().0.clone(),
             Err(_) => source.extract::<Core<Tensor>>()?.detach(),
         };
-        Ok(Self { tensor, grad: Mutex::new(None) })
+        Ok(Self { tensor, grad: Mutex::new(None), hooks: Mutex::default() })
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        for (handle, function) in self.hooks.try_lock().iter().flat_map(|hooks| hooks.iter()) {
+            if handle.is_kept_only_by(&self.tensor) {
+                visit.call(function.upgrade().as_deref())?;
+            }
+        }
         self.grad.try_lock().map_or(Ok(()), |grad| visit.call(grad.as_ref()))
     }
 
@@ -65,6 +75,26 @@ impl TensorBase {
     #[getter]
     fn _version(&self) -> u64 {
         self.tensor.array().version()
+    }
+
+    #[getter]
+    fn _storage_id(&self) -> usize {
+        self.tensor.array().storage_id()
+    }
+
+    #[getter]
+    fn _tape_entry(&self) -> Option<(u64, usize)> {
+        self.tensor.tape_entry()
+    }
+
+    #[getter]
+    fn retains_grad(&self) -> bool {
+        self.tensor.retains_grad()
+    }
+
+    /// Makes the backward pass fill this computed tensor's `grad`, as it does a leaf's.
+    fn retain_grad(&self) -> PyResult<()> {
+        self.tensor.retain_grad().map_err(exception)
     }
 
     /// The name of the recorded op that made the tensor.

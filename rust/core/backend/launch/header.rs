@@ -140,6 +140,6 @@ fn stored_bits(dtype: DType) -> String {
         DType::I8 => "bitcast<u32>(((i32(v) & 255) ^ 128) - 128)".into(),
         DType::I32 | DType::I64 => "bitcast<u32>(i32(v))".into(),
         DType::F16 | DType::BF16 => format!("narrow_{dtype}(f32(v))"),
-        DType::F32 | DType::F64 => "bitcast<u32>(f32(v))".into(),
+        DType::F32 | DType::F64 | DType::C128 => "bitcast<u32>(f32(v))".into(),
     }
 }

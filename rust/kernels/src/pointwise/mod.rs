@@ -8,7 +8,7 @@ mod table;
 use crate::simd::{Arch, Chunk, Vector};
 use crate::strided::Walk;
 use crate::threads::{GRAIN, for_ranges};
-use crate::{DType, Element, Scalar, Strided};
+use crate::{Complex, DType, Element, Scalar, Strided};
 use smallvec::SmallVec;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -32,7 +32,7 @@ enum Source<'a> {
     Scalar(Scalar),
 }
 
-/// Writes `op(inputs)`, computed in `compute` (f32, f64 or i64), to `out`.
+/// Writes `op(inputs)`, computed in `compute` (a compute type), to `out`.
 /// An input may be `out` itself, but must not overlap it in any other way.
 pub fn apply(op: Op, inputs: &[Input], compute: DType, out: Strided) {
     assert_eq!(inputs.len(), op.arity());
@@ -53,6 +53,7 @@ pub fn apply(op: Op, inputs: &[Input], compute: DType, out: Strided) {
     let run = match compute {
         DType::F32 => apply_range::<f32>,
         DType::F64 => apply_range::<f64>,
+        DType::C128 => apply_range::<Complex>,
         _ => apply_range::<i64>,
     };
     for_ranges(out.len(), GRAIN, |range| run(op, &sources, &target, range));
@@ -190,4 +191,4 @@ macro_rules! plain_loops {
         }
     )*};
 }
-plain_loops!(f64: real, i64: integer);
+plain_loops!(f64: real, Complex: real, i64: integer);

@@ -73,6 +73,14 @@ pointwise_ops! { R;
     Relu "relu" (a) R::select(a.le(R::of(0.0)), R::of(0.0), a), a.max(0);
     Gelu "gelu" (a) a * a.normal().0;
     GeluTanh "gelu_tanh" (a) a * sigmoid(gelu_tanh_logit(a));
+    Silu "silu" (a) a * sigmoid(a);
+    Log1p "log1p" (a) a.ln_1p();
+    Expm1 "expm1" (a) a.exp_m1();
+    Sin "sin" (a) a.sin();
+    Cos "cos" (a) a.cos();
+    Atan "atan" (a) a.atan();
+    Floor "floor" (a) a.floor(), a;
+    Round "round" (a) a.round(), a;
     IsNan "isnan" (a) flag(a.is_nan()), 0;
 
     Add "add" (a, b) a + b, a.wrapping_add(b);
@@ -80,6 +88,13 @@ pointwise_ops! { R;
     Mul "mul" (a, b) a * b, a.wrapping_mul(b);
     Div "div" (a, b) a / b;
     Pow "pow" (a, b) a.pow(b), integer_pow(a, b);
+    Fmod "fmod" (a, b) a.fmod(b), a.checked_rem(b).unwrap_or(0);
+    // For a dividend from which the remainder has been taken.
+    ExactDiv "exact_div" (a, b) (a / b).round(), a.checked_div(b).unwrap_or(0);
+    // Floats never reach these three.
+    And "bitwise_and" (a, b) a * b, a & b;
+    Or "bitwise_or" (a, b) a + b, a | b;
+    Xor "bitwise_xor" (a, b) a - b, a ^ b;
     Maximum "maximum" (a, b) R::select(a.lt(b) | b.is_nan(), b, a), a.max(b);
     Minimum "minimum" (a, b) R::select(b.lt(a) | b.is_nan(), b, a), a.min(b);
     Eq "eq" (a, b) flag(a.eq(b)), (a == b).into();

@@ -4,6 +4,16 @@
 //! inside [`Arch::run`]. Everything it calls there must be `#[inline(always)]`, closures included:
 //! a function left out of line is compiled without the instruction set.
 
+/// Writes one-line methods that are always inlined.
+macro_rules! inlined {
+    ($($name:ident($($argument:tt)*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name($($argument)*) -> $result {
+            $body
+        }
+    )*};
+}
+
 mod arch;
 mod math;
 mod vector;

@@ -5,7 +5,7 @@ use fearless_simd::{Select, SimdBase, SimdFloat};
 use std::marker::PhantomData;
 use std::ops::{Add, AddAssign, BitOr, Div, Mul, Neg, Sub};
 
-/// What a pointwise expression may use, so that one expression serves vectors and f64.
+/// What a pointwise expression may use, so that one expression serves vectors, f64 and the complex step.
 pub(crate) trait Real:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> + Neg<Output = Self>
 {
@@ -21,6 +21,14 @@ pub(crate) trait Real:
     fn exp(self) -> Self;
     fn ln(self) -> Self;
     fn pow(self, exponent: Self) -> Self;
+    fn floor(self) -> Self;
+    fn round(self) -> Self;
+    fn ln_1p(self) -> Self;
+    fn exp_m1(self) -> Self;
+    fn sin(self) -> Self;
+    fn cos(self) -> Self;
+    fn atan(self) -> Self;
+    fn fmod(self, divisor: Self) -> Self;
     fn tanh(self) -> Self;
     fn erf(self) -> Self;
     /// The standard normal's distribution function and density.
@@ -151,16 +159,6 @@ impl<A: Arch> Neg for Vector<A> {
     }
 }
 
-/// Writes one-line methods that are always inlined.
-macro_rules! inlined {
-    ($($name:ident($($argument:tt)*) -> $result:ty = $body:expr;)*) => {$(
-        #[inline(always)]
-        fn $name($($argument)*) -> $result {
-            $body
-        }
-    )*};
-}
-
 impl<A: Arch> Real for Vector<A> {
     type Mask = Mask<A>;
     inlined! {
@@ -175,6 +173,14 @@ impl<A: Arch> Real for Vector<A> {
         exp(self) -> Self = super::math::exp(self);
         ln(self) -> Self = self.lanewise(self, |x, _| x.ln());
         pow(self, exponent: Self) -> Self = self.lanewise(exponent, f32::powf);
+        floor(self) -> Self = Self(self.0.floor());
+        round(self) -> Self = Self(self.0.round_ties_even());
+        ln_1p(self) -> Self = self.lanewise(self, |x, _| x.ln_1p());
+        exp_m1(self) -> Self = self.lanewise(self, |x, _| x.exp_m1());
+        sin(self) -> Self = self.lanewise(self, |x, _| x.sin());
+        cos(self) -> Self = self.lanewise(self, |x, _| x.cos());
+        atan(self) -> Self = self.lanewise(self, |x, _| x.atan());
+        fmod(self, divisor: Self) -> Self = self.lanewise(divisor, |a, b| a % b);
         tanh(self) -> Self = super::math::tanh(self);
         erf(self) -> Self = super::math::erf(self);
         normal(self) -> (Self, Self) = super::math::normal(self);
@@ -195,6 +201,14 @@ impl Real for f64 {
         exp(self) -> Self = self.exp();
         ln(self) -> Self = self.ln();
         pow(self, exponent: Self) -> Self = self.powf(exponent);
+        floor(self) -> Self = self.floor();
+        round(self) -> Self = self.round_ties_even();
+        ln_1p(self) -> Self = self.ln_1p();
+        exp_m1(self) -> Self = self.exp_m1();
+        sin(self) -> Self = self.sin();
+        cos(self) -> Self = self.cos();
+        atan(self) -> Self = self.atan();
+        fmod(self, divisor: Self) -> Self = self % divisor;
         tanh(self) -> Self = self.tanh();
         erf(self) -> Self = libm::erf(self);
         normal(self) -> (Self, Self) = (
