@@ -32,3 +32,8 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
 def compile(model: Any = None, **options: object) -> Any:
     """Returns its argument: tapegrad is eager, and has no compiler to wait for."""
     return (lambda decorated: decorated) if model is None else model
+
+
+def get_default_device() -> _core.device:
+    """Where a new tensor goes unless told otherwise: always the CPU."""
+    return _core.device("cpu")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import builtins
 import copy
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, overload
 
@@ -12,9 +13,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._ops import convert, exchange, gather, indexing, linalg, pointwise, printing, random, reduction, shapes
-from ._ops.arguments import Operand, Size, Sizes, size_along, sizes_of
-from ._ops.pointwise import ADD, DIV, EQ, LE, LT, MUL, NE, POW, SUB, in_place
+from ._hooks import RemovableHandle
+from ._ops import (
+    convert,
+    creation,
+    exchange,
+    gather,
+    indexing,
+    linalg,
+    logic,
+    maths,
+    pointwise,
+    printing,
+    random,
+    rearrange,
+    reduction,
+    shapes,
+    sorting,
+)
+from ._ops.arguments import DeviceLike, Operand, Size, Sizes, size_along, sizes_of
+from ._ops.logic import AND, EQ, LE, LT, NE, OR, XOR
+from ._ops.pointwise import ADD, DIV, MUL, POW, SUB, in_place, overwriting
 
 
 @dataclass(frozen=True)
@@ -24,7 +43,7 @@ class _GradFn:
     op: str
 
     def name(self) -> str:
-        return f"{self.op.title().replace('_', '')}Backward"
+        return "".join(word[:1].upper() + word[1:] for word in self.op.split("_")) + "Backward"
 
     def __repr__(self) -> str:
         return f"<{self.name()}>"
@@ -36,6 +55,13 @@ class Tensor(_core.TensorBase):
     __module__ = "tapegrad"
     # NumPy's scalars and arrays leave mixed arithmetic to this class.
     __array_priority__ = 1000
+
+    def __new__(cls, *arguments: Any, device: DeviceLike = None) -> Self:
+        """The old constructor: `Tensor(2, 3)` takes sizes, and `Tensor([2, 3])` data."""
+        made = creation.legacy(*arguments, dtype=creation.get_default_dtype(), device=device)
+        if made.requires_grad and not isinstance(made, cls):
+            raise RuntimeError(f"{cls.__name__} cannot wrap a tensor that requires a gradient: detach() it first")
+        return made if isinstance(made, cls) else super().__new__(cls, made)
 
     @property
     def shape(self) -> Size:
@@ -59,6 +85,21 @@ class Tensor(_core.TensorBase):
     def is_floating_point(self) -> builtins.bool:
         return self.dtype.is_floating_point
 
+    def element_size(self) -> builtins.int:
+        return self.dtype.itemsize
+
+    def data_ptr(self) -> builtins.int:
+        """The first element's address; on a GPU, a number that serves only to compare."""
+        return self._address or self._storage_id + self.storage_offset() * self.dtype.itemsize
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return self.device.type == "cpu"
+
+    is_cuda = is_sparse = False
+    ndimension = dim
+    nelement = _core.TensorBase.numel
+
     # Autograd
 
     @property
@@ -74,11 +115,26 @@ class Tensor(_core.TensorBase):
         gradient: Tensor | None = None,
         retain_graph: builtins.bool | None = None,
         create_graph: builtins.bool = False,
+        inputs: Tensor | Iterable[Tensor] | None = None,
     ) -> None:
-        """Adds this tensor's gradient with respect to each leaf to that leaf's `grad`."""
-        _core.backward([(self, gradient)], create_graph if retain_graph is None else retain_graph, create_graph)
+        """Adds this tensor's gradient with respect to each leaf, or each of the `inputs`, to its `grad`."""
+        run_backward([(self, gradient)], retain_graph, create_graph, inputs)
 
-    # Views whose sizes may come one by one
+    def detach_(self) -> Self:
+        """Takes this tensor itself off the tape."""
+        _core.detach_(self)
+        return self
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Calls `hook` with this tensor's gradient in each backward pass. It may return a replacement."""
+        return RemovableHandle(_core.register_hook(self, hook, False).remove)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], object]) -> RemovableHandle:
+        """Calls `hook` with this leaf as soon as its `grad` is final."""
+        alive = weakref.ref(self)
+        return RemovableHandle(_core.register_hook(self, lambda: (leaf := alive()) is None or hook(leaf), True).remove)
+
+    # Forms of their own: sizes that may come one by one, and other tensors' shapes and types
 
     def view(self, *sizes: Sizes, size: Sequence[builtins.int] | None = None) -> Tensor:
         """The same memory under another shape, of which one size may be -1."""
@@ -100,6 +156,50 @@ class Tensor(_core.TensorBase):
         """Consecutive views of one size, the last perhaps smaller, or of the listed sizes."""
         return shapes.split(self, split_size, dim)
 
+    def repeat(self, *counts: Sizes, repeats: Sequence[builtins.int] | None = None) -> Tensor:
+        """Copies of the whole tensor side by side, with a count for each dimension."""
+        return rearrange.repeat(self, sizes_of(counts, repeats))
+
+    def tile(self, *counts: Sizes, dims: Sequence[builtins.int] | None = None) -> Tensor:
+        """`repeat`, where missing leading counts are 1."""
+        return rearrange.tile(self, sizes_of(counts, dims))
+
+    def flip(self, *reversed: Sizes, dims: Sizes | None = None) -> Tensor:
+        """A copy with the given dimensions reversed."""
+        return rearrange.flip(self, sizes_of(reversed if dims is None else (dims,)))
+
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        """This tensor where the condition is true, and `other` elsewhere."""
+        return pointwise.where(condition, self, other)
+
+    def view_as(self, other: Tensor) -> Tensor:
+        return _core.view(self, other._shape)
+
+    def reshape_as(self, other: Tensor) -> Tensor:
+        return _core.reshape(self, other._shape)
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        return _core.expand(self, other._shape)
+
+    def type_as(self, other: Tensor) -> Tensor:
+        return self.to(other)
+
+    def new(self, *arguments: Any) -> Tensor:
+        """The old constructor, with this tensor's dtype and device."""
+        return creation.legacy(*arguments, dtype=self.dtype, device=self.device)
+
+    def cuda(self, device: object = None, non_blocking: builtins.bool = False) -> Tensor:
+        """Raises, and says how to reach a GPU."""
+        return self.to("cuda")
+
+    def pin_memory(self) -> Self:
+        """A hint, with no effect."""
+        return self
+
+    @property
+    def mT(self) -> Tensor:
+        return _core.transpose(self, -2, -1)
+
     @property
     def T(self) -> Tensor:
         return _core.permute(self, tuple(reversed(range(self.ndim))))
@@ -115,7 +215,15 @@ class Tensor(_core.TensorBase):
         return self._shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (_core.select(self, 0, index) for index in range(len(self)))
+        # With a gradient, one split keeps the backward pass linear in the length.
+        rows = range(len(self))
+        return iter(self.unbind()) if self.requires_grad else (_core.select(self, 0, row) for row in rows)
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0)
+
+    def __contains__(self, element: Operand) -> builtins.bool:
+        return builtins.bool((self == element).any())
 
     def __bool__(self) -> builtins.bool:
         if self.numel() != 1:
@@ -140,6 +248,21 @@ class Tensor(_core.TensorBase):
         array = self.numpy()
         return np.array(array, dtype=dtype) if copy else np.asarray(array, dtype=dtype)
 
+    def __array_wrap__(self, array: NDArray[Any], *context: object) -> Tensor:
+        return exchange.from_numpy(np.asarray(array))
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return self.detach().numpy().__dlpack_device__()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        stored = exchange.host_values(self), self.dtype._name, self.device, self.requires_grad
+        return _rebuild, (type(self), *stored), self.__dict__ or None
+
+    def __copy__(self) -> Self:
+        made = _core.TensorBase.__new__(type(self), self).requires_grad_(self.requires_grad)
+        made.__dict__.update(self.__dict__)
+        return made
+
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
         if not self.is_leaf:
             raise RuntimeError("only a leaf tensor can be deep-copied: use detach().clone() for a computed one")
@@ -149,6 +272,7 @@ class Tensor(_core.TensorBase):
         return made
 
     __hash__ = object.__hash__
+    __dlpack__ = exchange.to_dlpack
     __repr__ = printing.describe
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
@@ -185,6 +309,36 @@ class Tensor(_core.TensorBase):
     def __rpow__(self, other: Operand) -> Tensor:
         return POW.operator(other, self)
 
+    def __and__(self, other: Operand) -> Tensor:
+        return AND.operator(self, other)
+
+    def __rand__(self, other: Operand) -> Tensor:
+        return AND.operator(other, self)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return OR.operator(self, other)
+
+    def __ror__(self, other: Operand) -> Tensor:
+        return OR.operator(other, self)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return XOR.operator(self, other)
+
+    def __rxor__(self, other: Operand) -> Tensor:
+        return XOR.operator(other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return pointwise.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return pointwise.floor_divide(other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return pointwise.remainder(self, other)
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return pointwise.remainder(other, self)
+
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         return EQ.operator(self, other)
 
@@ -203,85 +357,270 @@ class Tensor(_core.TensorBase):
     def __ge__(self, other: Operand) -> Tensor:
         return LE.operator(other, self)
 
+    def __pos__(self) -> Self:
+        return self
+
     __neg__ = pointwise.neg
     __abs__ = pointwise.abs
+    __invert__ = logic.bitwise_not
     __matmul__ = linalg.matmul
     __iadd__ = add_ = pointwise.add_
     __isub__ = sub_ = pointwise.sub_
     __imul__ = mul_ = in_place("mul")
-    __itruediv__ = div_ = in_place("div")
+    __itruediv__ = div_ = pointwise.div_
+    __ipow__ = pow_ = in_place("pow")
+    __ifloordiv__ = floor_divide_ = overwriting(pointwise.floor_divide)
+    __imod__ = remainder_ = overwriting(pointwise.remainder)
+    __iand__ = bitwise_and_ = in_place("bitwise_and")
+    __ior__ = bitwise_or_ = in_place("bitwise_or")
+    __ixor__ = bitwise_xor_ = in_place("bitwise_xor")
 
     # The functions of `_ops`
 
+    abs_ = in_place("abs")
+    cos_ = in_place("cos")
+    erf_ = in_place("erf")
+    exp_ = in_place("exp")
+    expm1_ = in_place("expm1")
+    floor_ = in_place("floor")
+    log_ = in_place("log")
+    log1p_ = in_place("log1p")
+    neg_ = in_place("neg")
+    relu_ = in_place("relu")
+    rsqrt_ = in_place("rsqrt")
+    sigmoid_ = in_place("sigmoid")
+    sign_ = in_place("sign")
+    sin_ = in_place("sin")
+    sqrt_ = in_place("sqrt")
+    tanh_ = in_place("tanh")
+    index_add_ = overwriting(gather.index_add)
+    index_copy_ = overwriting(gather.index_copy)
+    index_fill_ = overwriting(gather.index_fill)
+    scatter_ = overwriting(gather.scatter)
+    scatter_add_ = overwriting(gather.scatter_add)
+    addcdiv_ = overwriting(maths.addcdiv)
+    addcmul_ = overwriting(maths.addcmul)
+    ceil_ = overwriting(maths.ceil)
+    clamp_ = overwriting(maths.clamp)
+    clamp_max_ = overwriting(maths.clamp_max)
+    clamp_min_ = overwriting(maths.clamp_min)
+    lerp_ = overwriting(maths.lerp)
+    nan_to_num_ = overwriting(maths.nan_to_num)
+    reciprocal_ = overwriting(maths.reciprocal)
+    square_ = overwriting(maths.square)
+    trunc_ = overwriting(maths.trunc)
+    masked_fill_ = overwriting(pointwise.masked_fill)
+    round_ = overwriting(pointwise.round)
+    tril_ = overwriting(rearrange.tril)
+    triu_ = overwriting(rearrange.triu)
+    squeeze_ = convert.relaid(shapes.squeeze)
+    t_ = convert.relaid(shapes.t)
+    transpose_ = convert.relaid(shapes.transpose)
+    unsqueeze_ = convert.relaid(shapes.unsqueeze)
+    new_empty = creation.new_method(creation.empty)
+    new_full = creation.new_method(creation.full)
+    new_ones = creation.new_method(creation.ones)
+    new_tensor = creation.new_method(creation.tensor)
+    new_zeros = creation.new_method(creation.zeros)
+
     clone = convert.clone
     contiguous = convert.contiguous
-    to = convert.to
     copy_ = convert.copy_
     fill_ = convert.fill_
+    to = convert.to
     zero_ = convert.zero_
 
     numpy = exchange.numpy
     tolist = exchange.tolist
 
-    index_select = gather.index_select
     index_add = gather.index_add
+    index_copy = gather.index_copy
+    index_fill = gather.index_fill
+    index_select = gather.index_select
+    masked_select = gather.masked_select
+    nonzero = gather.nonzero
+    scatter = gather.scatter
+    scatter_add = gather.scatter_add
+    take_along_dim = gather.take_along_dim
+    gather = gather.gather
 
+    index_put = indexing.index_put
+    index_put_ = indexing.index_put_
+
+    addmm = linalg.addmm
+    baddbmm = linalg.baddbmm
+    bmm = linalg.bmm
+    dot = linalg.dot
     matmul = linalg.matmul
+    mm = linalg.mm
+    mv = linalg.mv
+    outer = linalg.outer
+    trace = linalg.trace
+
+    allclose = logic.allclose
+    bitwise_and = logic.bitwise_and
+    bitwise_not = logic.bitwise_not
+    bitwise_or = logic.bitwise_or
+    bitwise_xor = logic.bitwise_xor
+    eq = logic.eq
+    equal = logic.equal
+    ge = logic.ge
+    gt = logic.gt
+    isclose = logic.isclose
+    isfinite = logic.isfinite
+    isinf = logic.isinf
+    isnan = logic.isnan
+    le = logic.le
+    logical_and = logic.logical_and
+    logical_not = logic.logical_not
+    logical_or = logic.logical_or
+    logical_xor = logic.logical_xor
+    lt = logic.lt
+    ne = logic.ne
+
+    acos = maths.acos
+    addcdiv = maths.addcdiv
+    addcmul = maths.addcmul
+    asin = maths.asin
+    atan2 = maths.atan2
+    atanh = maths.atanh
+    ceil = maths.ceil
+    clamp = maths.clamp
+    clamp_max = maths.clamp_max
+    clamp_min = maths.clamp_min
+    cosh = maths.cosh
+    exp2 = maths.exp2
+    frac = maths.frac
+    lerp = maths.lerp
+    log10 = maths.log10
+    log2 = maths.log2
+    logaddexp = maths.logaddexp
+    logit = maths.logit
+    nan_to_num = maths.nan_to_num
+    reciprocal = maths.reciprocal
+    sinh = maths.sinh
+    square = maths.square
+    tan = maths.tan
+    trunc = maths.trunc
+    xlogy = maths.xlogy
 
     abs = pointwise.abs
     add = pointwise.add
+    atan = pointwise.atan
+    cos = pointwise.cos
     div = pointwise.div
-    eq = pointwise.eq
     erf = pointwise.erf
     exp = pointwise.exp
-    ge = pointwise.ge
-    gt = pointwise.gt
-    isnan = pointwise.isnan
-    le = pointwise.le
+    expm1 = pointwise.expm1
+    floor = pointwise.floor
+    floor_divide = pointwise.floor_divide
+    fmod = pointwise.fmod
     log = pointwise.log
-    lt = pointwise.lt
+    log1p = pointwise.log1p
     masked_fill = pointwise.masked_fill
     maximum = pointwise.maximum
     minimum = pointwise.minimum
     mul = pointwise.mul
-    ne = pointwise.ne
     neg = pointwise.neg
     pow = pointwise.pow
     relu = pointwise.relu
+    remainder = pointwise.remainder
+    round = pointwise.round
     rsqrt = pointwise.rsqrt
     sigmoid = pointwise.sigmoid
     sign = pointwise.sign
+    sin = pointwise.sin
     sqrt = pointwise.sqrt
     sub = pointwise.sub
     tanh = pointwise.tanh
 
+    bernoulli = random.bernoulli
+    bernoulli_ = random.bernoulli_
+    exponential_ = random.exponential_
+    multinomial = random.multinomial
     normal_ = random.normal_
+    random_ = random.random_
     uniform_ = random.uniform_
 
+    diag = rearrange.diag
+    repeat_interleave = rearrange.repeat_interleave
+    roll = rearrange.roll
+    tril = rearrange.tril
+    triu = rearrange.triu
+
+    all = reduction.all
     amax = reduction.amax
     amin = reduction.amin
+    any = reduction.any
     argmax = reduction.argmax
     argmin = reduction.argmin
+    count_nonzero = reduction.count_nonzero
     log_softmax = reduction.log_softmax
+    logsumexp = reduction.logsumexp
+    max = reduction.max
     mean = reduction.mean
+    min = reduction.min
+    norm = reduction.norm
+    prod = reduction.prod
     softmax = reduction.softmax
+    std = reduction.std
     sum = reduction.sum
+    var = reduction.var
 
+    broadcast_to = shapes.broadcast_to
+    chunk = shapes.chunk
+    diagonal = shapes.diagonal
     flatten = shapes.flatten
+    movedim = shapes.movedim
     narrow = shapes.narrow
     select = shapes.select
     squeeze = shapes.squeeze
     t = shapes.t
     transpose = shapes.transpose
+    unbind = shapes.unbind
+    unflatten = shapes.unflatten
     unsqueeze = shapes.unsqueeze
 
+    argsort = sorting.argsort
+    bincount = sorting.bincount
+    cumprod = sorting.cumprod
+    cumsum = sorting.cumsum
+    diff = sorting.diff
+    median = sorting.median
+    sort = sorting.sort
+    topk = sorting.topk
+    unique = sorting.unique
+
+    clip, clip_, swapaxes = clamp, clamp_, transpose
+    type = convert.type
     half = convert.cast_method("half", _core.float16)
     bfloat16 = convert.cast_method("bfloat16", _core.bfloat16)
     float = convert.cast_method("float", _core.float32)
     double = convert.cast_method("double", _core.float64)
+    byte = convert.cast_method("byte", _core.uint8)
+    char = convert.cast_method("char", _core.int8)
     int = convert.cast_method("int", _core.int32)
     long = convert.cast_method("long", _core.int64)
     bool = convert.cast_method("bool", _core.bool_)
+
+
+def run_backward(
+    roots: Sequence[tuple[Tensor, Tensor | None]],
+    retain_graph: bool | None,
+    create_graph: bool,
+    inputs: Tensor | Iterable[Tensor] | None,
+) -> None:
+    keep = create_graph if retain_graph is None else retain_graph
+    if inputs is None:
+        _core.backward(roots, keep, create_graph)
+    else:
+        _core.backward_into(roots, [inputs] if isinstance(inputs, Tensor) else list(inputs), keep, create_graph)
+
+
+def _rebuild(cls: type[Tensor], values: NDArray[Any], dtype: str, device: _core.device, requires_grad: bool) -> Tensor:
+    """What a pickle calls, so its name and arguments have to stay."""
+    made = exchange.from_numpy(values).to(device, _core.bfloat16 if dtype == "bfloat16" else None)
+    return _core.TensorBase.__new__(cls, made).requires_grad_(requires_grad)
 
 
 _core.set_tensor_class(Tensor)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from .. import _core
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
     from .._tensor import Tensor
 
+F = TypeVar("F", bound=Callable[..., Any])
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = "Tensor | Number"
 DeviceLike: TypeAlias = _core.device | str | None
@@ -73,3 +78,42 @@ def refuse(name: str, **given: object) -> None:
     for argument, value in given.items():
         if value is not None and value is not False:
             raise NotImplementedError(f"{name}: tapegrad does not support the argument {argument}")
+
+
+class MemoryFormat(enum.Enum):
+    preserve_format = enum.auto()
+    contiguous_format = enum.auto()
+
+
+def named(name: str, doc: str, function: F) -> F:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def numpy_names(function: F) -> F:
+    """Lets a function take NumPy's `axis` and `keepdims` for `dim` and `keepdim`, as PyTorch's do."""
+
+    @functools.wraps(function)
+    def renaming(*arguments: Any, **keywords: Any) -> Any:
+        if "axis" in keywords:
+            return renaming(*arguments, dim=keywords.pop("axis"), **keywords)
+        if "keepdims" in keywords:
+            return function(*arguments, keepdim=keywords.pop("keepdims"), **keywords)
+        return function(*arguments, **keywords)
+
+    return cast(F, renaming)
+
+
+def listed_dims(name: str, dim: Dims, rank: int) -> list[int]:
+    """`dims_of`, counted from the front and spelt out."""
+    dims = dims_of(dim)
+    wrapped = list(range(rank)) if dims is None else [wrap_dim(name, each, rank) for each in dims]
+    if len(set(wrapped)) < len(wrapped):
+        raise RuntimeError(f"{name}: a dimension appears more than once in {dim}")
+    return wrapped if rank else []
+
+
+def is_tensor(obj: object) -> TypeIs[Tensor]:
+    """Whether the object is a tensor."""
+    return isinstance(obj, _core.TensorBase)

@@ -6,19 +6,20 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .arguments import DeviceLike, DTypeLike, Operand
-from .pointwise import named
+from .arguments import DeviceLike, DTypeLike, MemoryFormat, Operand, is_tensor, named
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The same values in new memory. Gradients flow back through it."""
+    if memory_format is MemoryFormat.contiguous_format and not input.is_contiguous():
+        return _core.contiguous(input)
     return _core.clone(input)
 
 
-def contiguous(input: Tensor) -> Tensor:
+def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor itself if it is row-major without gaps, else a copy that is."""
     return input if input.is_contiguous() else _core.contiguous(input)
 
@@ -63,7 +64,7 @@ def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
 
 def fill_(input: Tensor, value: Operand) -> Tensor:
     """Overwrites every element with one value."""
-    if not isinstance(value, _core.TensorBase):
+    if not is_tensor(value):
         _core.fill_(input, value)
         return input
     if value.ndim:
@@ -74,3 +75,43 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
 def zero_(input: Tensor) -> Tensor:
     """Overwrites every element with 0."""
     return fill_(input, 0)
+
+
+LEGACY_NAMES = {
+    _core.bool_: "BoolTensor",
+    _core.uint8: "ByteTensor",
+    _core.int8: "CharTensor",
+    _core.int32: "IntTensor",
+    _core.int64: "LongTensor",
+    _core.float16: "HalfTensor",
+    _core.bfloat16: "BFloat16Tensor",
+    _core.float32: "FloatTensor",
+    _core.float64: "DoubleTensor",
+}
+
+
+def type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The tensor as a dtype, or as an old type such as `FloatTensor` or its name. With no argument, that name."""
+    if dtype is None:
+        return f"torch.{LEGACY_NAMES[input.dtype]}"
+    if isinstance(dtype, str):
+        named_types = {name: known for known, name in LEGACY_NAMES.items()}
+        if (name := dtype.removeprefix("torch.")) not in named_types:
+            raise ValueError(f"there is no tensor type {dtype!r}")
+        dtype = named_types[name]
+    return to(input, dtype=getattr(dtype, "dtype", dtype))
+
+
+def relaid(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method that makes a tensor itself into one of its views."""
+    name = f"{function.__name__}_"
+
+    def method(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        if input.requires_grad:
+            raise RuntimeError(
+                f"{name}: a tensor that requires a gradient cannot change shape in place: use {name[:-1]}()"
+            )
+        input.data = function(input, *arguments, **keywords)
+        return input
+
+    return named(name, f"`{function.__name__}`, in place.", method)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
-from .arguments import DeviceLike, DTypeLike, Number, Operand, Sizes, sizes_of
+from .arguments import DeviceLike, DTypeLike, MemoryFormat, Number, Operand, Size, Sizes, is_tensor, named, sizes_of
 from .exchange import from_numpy, host_values
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ def leaf(made: Tensor, requires_grad: bool) -> Tensor:
 
 def _plain(data: Any, found: set[type]) -> Any:
     """Nested data with its tensors as arrays. `found` gets the types of the innermost items."""
-    if isinstance(data, _core.TensorBase):
-        data = host_values(data)  # type: ignore[arg-type]
-    if not isinstance(data, list | tuple):
+    if is_tensor(data):
+        data = host_values(data)
+    if not isinstance(data, list | tuple | range):
         found.add(data.dtype.type if isinstance(data, np.ndarray) else type(data))
         return data
     types = set(map(type, data))
@@ -46,16 +46,18 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor. Python's floats become float32."""
-    if isinstance(data, _core.TensorBase):
+    if is_tensor(data):
         source, device = data.detach(), device or data.device
     else:
         found: set[type] = set()
         array = np.array(_plain(data, found), order="C")
         if array.dtype.kind in "OuU" and found <= {bool, int} and found:
             raise OverflowError("tensor: an integer in the data does not fit int64")
-        source = from_numpy(array)
+        source = from_numpy(
+            array if dtype is None or array.dtype.kind not in "iu" else array.astype(np.int64, copy=False)
+        )
         if dtype is None and source.dtype is _core.float64 and np.float64 not in found:
-            dtype = _core.float32
+            dtype = get_default_dtype()
         if dtype in (_core.uint8, _core.int8, _core.int32) and array.size and found <= {bool, int, float}:
             # Python's numbers must fit; only arrays wrap around.
             for extreme in (array.min(), array.max()):
@@ -75,7 +77,7 @@ def empty(
     pin_memory: bool = False,
 ) -> Tensor:
     """A tensor of arbitrary values."""
-    return leaf(_core.empty(sizes_of(sizes, size), dtype or _core.float32, device), requires_grad)
+    return leaf(_core.empty(sizes_of(sizes, size), dtype or get_default_dtype(), device), requires_grad)
 
 
 def full(
@@ -90,7 +92,7 @@ def full(
     """A tensor of one value, whose type gives the default dtype."""
     if dtype is None:
         value = fill_value.item() if hasattr(fill_value, "item") else fill_value
-        dtype = {bool: _core.bool_, int: _core.int64}.get(type(value), _core.float32)
+        dtype = {bool: _core.bool_, int: _core.int64}.get(type(value), get_default_dtype())
     return leaf(_core.full(size, fill_value, dtype, device), requires_grad)
 
 
@@ -118,33 +120,6 @@ def ones(
     return full(sizes_of(sizes, size), 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def full_like(
-    input: Tensor,
-    fill_value: Operand,
-    *,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """`full`, with the input's shape and by default its dtype and device."""
-    dtype, device = dtype or input.dtype, device or input.device
-    return full(input._shape, fill_value, dtype=dtype, device=device, requires_grad=requires_grad)
-
-
-def zeros_like(
-    input: Tensor, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
-) -> Tensor:
-    """`zeros`, with the input's shape and by default its dtype and device."""
-    return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
-
-
-def ones_like(
-    input: Tensor, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
-) -> Tensor:
-    """`ones`, with the input's shape and by default its dtype and device."""
-    return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
-
-
 def arange(
     start: Operand = 0,
     end: Operand | None = None,
@@ -166,9 +141,143 @@ def arange(
         return leaf(made if dtype is None else _core.to(made, dtype, device), requires_grad)
     # In float64, and so on the CPU, since the error of a float32 step would grow along the range.
     exact = _core.to(_core.arange(math.ceil((last - first) / stride), None), _core.float64, None) * stride + first
-    return leaf(_core.to(exact, dtype or _core.float32, device), requires_grad)
+    return leaf(_core.to(exact, dtype or get_default_dtype(), device), requires_grad)
 
 
 def _number(value: Any) -> Number:
     value = value.item() if hasattr(value, "item") else value
     return value if isinstance(value, float) else operator.index(value)
+
+
+def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """`tensor`, but sharing the memory of an array, and the memory and history of a tensor, where it can."""
+    source = from_numpy(data) if isinstance(data, np.ndarray) else data
+    return source.to(dtype=dtype, device=device) if is_tensor(source) else tensor(data, dtype=dtype, device=device)
+
+
+def empty_like(
+    input: Tensor,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A tensor of arbitrary values, with the input's shape and by default its dtype, device and order in memory."""
+    kept = memory_format is not MemoryFormat.contiguous_format and 0 not in input._strides and not input.is_contiguous()
+    order = sorted(range(input.ndim), key=lambda dim: -input._strides[dim] * kept)
+    made = _core.empty([input._shape[dim] for dim in order], dtype or input.dtype, device or input.device)
+    return leaf(
+        _core.permute(made, [order.index(dim) for dim in range(input.ndim)]).detach() if kept else made, requires_grad
+    )
+
+
+def full_like(
+    input: Tensor,
+    fill_value: Operand,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`empty_like`, filled with one value."""
+    made = empty_like(input, dtype=dtype, device=device, memory_format=memory_format)
+    _core.fill_(made, fill_value)
+    return leaf(made, requires_grad)
+
+
+def zeros_like(
+    input: Tensor,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`empty_like`, filled with zeros."""
+    return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad, memory_format=memory_format)
+
+
+def ones_like(
+    input: Tensor,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`empty_like`, filled with ones."""
+    return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad, memory_format=memory_format)
+
+
+def new_method(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method that calls a creation function with, by default, its tensor's dtype and device."""
+
+    def method(
+        input: Tensor, *arguments: Any, dtype: DTypeLike = None, device: DeviceLike = None, **keywords: Any
+    ) -> Tensor:
+        return function(*arguments, dtype=dtype or input.dtype, device=device or input.device, **keywords)
+
+    return named(
+        f"new_{function.__name__}", f"`{function.__name__}`, by default with this tensor's dtype and device.", method
+    )
+
+
+def legacy(*arguments: Any, dtype: _core.dtype, device: DeviceLike = None) -> Tensor:
+    """What the old constructors make of their arguments: whole numbers are sizes, and anything else is data."""
+    if len(arguments) != 1 or isinstance(arguments[0], Size | int | np.integer):
+        return zeros(*arguments or (0,), dtype=dtype, device=device)
+    if isinstance(arguments[0], float):
+        raise TypeError("expected sizes or a sequence of data, but got a float: use tensor() for one number")
+    return as_tensor(arguments[0], dtype, device)
+
+
+def linspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    if steps < 0:
+        raise RuntimeError(f"linspace: the number of steps cannot be negative, but got {steps}")
+    exact = from_numpy(np.linspace(_number(start), _number(end), steps))
+    return leaf(_core.to(exact, dtype or get_default_dtype(), device), requires_grad)
+
+
+def logspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the power of `linspace`."""
+    exact = base ** linspace(start, end, steps, dtype=_core.float64)
+    return leaf(_core.to(exact, dtype or get_default_dtype(), device), requires_grad)
+
+
+def eye(
+    n: int, m: int | None = None, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A matrix with ones on its diagonal."""
+    made = zeros(n, n if m is None else m, dtype=dtype, device=device)
+    _core.diagonal(made).fill_(1)
+    return leaf(made, requires_grad)
+
+
+def get_default_dtype() -> _core.dtype:
+    """The dtype of new float tensors: float32, unless it has been set."""
+    return _core.get_default_dtype()
+
+
+def set_default_dtype(d: _core.dtype, /) -> None:
+    """Sets the dtype of new float tensors, and of the floats that integers become."""
+    _core.set_default_dtype(d)

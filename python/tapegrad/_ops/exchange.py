@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +69,8 @@ def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
         input = _core.to(input.detach(), input.dtype, None)
     if input.requires_grad and _core.is_grad_enabled():
         raise RuntimeError("numpy() cannot be called on a tensor that requires grad: use tensor.detach().numpy()")
+    if input.dtype is _core.complex128:
+        raise NotImplementedError("the complex step cannot pass through NumPy")
     if input._address is None:
         raise TypeError(f"a tensor on {input.device} cannot become a NumPy array: use tensor.cpu() first")
     if input.dtype not in _NUMPY_TYPES:
@@ -83,3 +86,33 @@ def host_values(input: Tensor) -> NDArray[Any]:
 def tolist(input: Tensor) -> Any:
     """The values as nested lists of Python numbers."""
     return host_values(input).tolist()
+
+
+class _Capsule:
+    """A bare DLPack capsule, as the protocol's object."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: object) -> Any:
+        return self.capsule
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor on the memory of another library's CPU array, or of a DLPack capsule."""
+    if isinstance(ext_tensor, _core.TensorBase):
+        return ext_tensor.detach()
+    if hasattr(ext_tensor, "__dlpack__"):
+        return from_numpy(np.from_dlpack(ext_tensor))
+    # An unversioned capsule cannot say that it is writable, so NumPy assumes not; PyTorch assumes so.
+    array = np.from_dlpack(cast(Any, _Capsule(ext_tensor)))
+    interface = {**array.__array_interface__, "data": (array.__array_interface__["data"][0], False)}
+    return from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)))
+
+
+def to_dlpack(input: Tensor, **options: Any) -> Any:
+    if input.requires_grad or input._address is None or input.dtype not in _NUMPY_TYPES:
+        raise BufferError(
+            "DLPack takes a CPU tensor that requires no gradient and is not bfloat16: use detach(), cpu() or float()"
+        )
+    return numpy(input).__dlpack__(**options)

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .. import _core
-from .arguments import Number
+from .arguments import Number, Operand, is_tensor, numpy_names, size_along, wrap_dim
+from .exchange import from_numpy
+from .shapes import broadcast_shapes, broadcast_tensors, stack
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -19,3 +25,125 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """A copy with `source`'s slices added at a vector of indices. Repeats add up, with the same bits each run."""
     return _core.index_add(input, dim, index, source if alpha == 1 else source * alpha)
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with `source`'s slices stored at a vector of indices. Of repeats, the last stays."""
+    return _core.index_copy(input, dim, index, source)
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the slices at a vector of indices."""
+    size = size_along("index_fill", input, dim)
+    places = _core.check_indices("index_fill", index.flatten(), size, True)
+    mask = input.new_zeros(size, dtype=_core.bool_).index_copy(0, places, places >= 0)
+    return input.masked_fill(mask.view(size, *[1] * (input.ndim - 1 - dim % input.ndim)), value)
+
+
+class OutOfRangeError(IndexError, RuntimeError):
+    """A bad index where PyTorch raises RuntimeError, and a GPU's next read-back IndexError."""
+
+
+def _checked(name: str, index: Tensor, size: int) -> Tensor:
+    try:
+        return _core.check_indices(name, index, size, False)
+    except IndexError as error:
+        raise OutOfRangeError(str(error)) from None
+
+
+def _flat_positions(name: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Where in the flattened input each element of the index points."""
+    shape, reach = input._shape or (1,), index._shape or (1,)
+    dim = wrap_dim(name, dim, input.ndim)
+    if len(reach) != len(shape) or any(reach[other] > shape[other] for other in range(len(shape)) if other != dim):
+        raise RuntimeError(
+            f"{name}: an index of shape {index._shape} does not fit {input._shape} apart from dimension {dim}"
+        )
+    positions = _checked(name, index, shape[dim]) * math.prod(shape[dim + 1 :])
+    for other, size in enumerate(reach):
+        if other != dim and size > 1:
+            steps = _core.arange(size, index.device) * math.prod(shape[other + 1 :])
+            positions += steps.view(size, *[1] * (len(shape) - 1 - other))
+    return positions.flatten()
+
+
+@numpy_names
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For each element of the index, the input's element at its own place, but at that index along `dim`."""
+    return _core.index_select(input.flatten(), 0, _flat_positions("gather", input, dim, index)).view(index._shape)
+
+
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast."""
+    if dim is None:
+        return gather(input.flatten(), 0, indices.flatten())
+    dim = wrap_dim("take_along_dim", dim, input.ndim)
+    joint = broadcast_shapes(*((*x._shape[:dim], 1, *x._shape[dim + 1 :]) for x in (input, indices)))
+    sizes = (*joint[:dim], -1, *joint[dim + 1 :])
+    return gather(input.expand(sizes), dim, indices.expand(sizes))
+
+
+def _scattered(name: str, add: bool, input: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
+    positions = _flat_positions(name, input, dim, index)
+    if not is_tensor(source):
+        values = input.new_full((), source).expand(len(positions))
+    elif source.ndim != index.ndim or any(map(operator.gt, index._shape, source._shape)):
+        raise RuntimeError(f"{name}: an index of shape {index._shape} does not fit a source of shape {source._shape}")
+    else:
+        values = source[tuple(map(slice, index._shape))].flatten()
+    return (_core.index_add if add else _core.index_copy)(input.flatten(), 0, positions, values).view(input._shape)
+
+
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """A copy with `src`'s elements, or one value, stored where `gather` would read. Of repeats, the last stays."""
+    source = value if src is None else src
+    if source is None:
+        raise TypeError("scatter: expected src or value")
+    if reduce not in (None, "add"):
+        raise NotImplementedError(f"scatter: tapegrad does not support reduce={reduce!r}")
+    return _scattered("scatter", reduce == "add", input, dim, index, source)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src`'s elements added where `gather` would read."""
+    return _scattered("scatter_add", True, input, dim, index, src)
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The positions of the elements other than zero: a row for each, or `as_tuple` a vector for each dimension."""
+    flags = input.detach().bool().flatten()
+    if flags.device.type == "cpu":
+        rest = from_numpy(np.flatnonzero(flags.numpy()).astype(np.int64, copy=False))
+    else:
+        rest = _core.argsort(flags, 0, True)[: int(flags.sum())]
+    columns = []
+    for size in input._shape[:0:-1]:
+        columns.append(rest % max(size, 1))
+        rest = rest // max(size, 1)
+    columns = [rest, *reversed(columns)]
+    return tuple(columns) if as_tuple else stack(columns, 1)[:, : input.ndim]
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where the mask is true, as a vector."""
+    if mask.dtype is not _core.bool_:
+        raise RuntimeError(f"masked_select: the mask must be bool, not {mask.dtype._name}")
+    input, mask = broadcast_tensors(input, mask)
+    return input.flatten()[mask.flatten()]
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last dimension that is 1 at each class number. By default there are as many classes as occur."""
+    if tensor.dtype is not _core.int64:
+        raise RuntimeError(f"one_hot: class numbers must be int64, not {tensor.dtype._name}")
+    classes = int(tensor.max()) + 1 if num_classes == -1 else num_classes
+    checked = _checked("one_hot", tensor, max(classes, 0))
+    return (checked.unsqueeze(-1) == _core.arange(classes, tensor.device)).long()

@@ -1,51 +1,173 @@
-"""`tensor[...]`, to read and to assign."""
+"""`tensor[...]`, to read and to assign. Integers, slices, None and ... give views; tensors and lists give copies."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .. import _core
+from .arguments import is_tensor
+from .creation import tensor
+from .shapes import broadcast_shapes
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-def getitem(input: Tensor, key: Any) -> Tensor:
-    items = key if isinstance(key, tuple) else (key,)
-    taken = sum(item is not None and item is not ... for item in items)
-    if taken > input.ndim:
-        raise IndexError(f"too many indices for a tensor of shape {input._shape}")
-    if sum(item is ... for item in items) > 1:
-        raise IndexError("an index can have only one ellipsis")
-    view, dim = input, 0
-    for item in items:
-        if item is None:
-            view, dim = _core.unsqueeze(view, dim), dim + 1
-        elif item is ...:
-            dim += input.ndim - taken
-        elif isinstance(item, slice):
-            view, dim = _sliced(view, dim, item), dim + 1
-        elif isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or getattr(item, "dtype", None) is _core.bool_:
-            raise NotImplementedError("indexing takes integers, slices, None and ...: use index_select() for tensors")
-        else:
-            view = _core.select(view, dim, operator.index(item))
-    return _core.view(input, input._shape) if view is input else view
+def _plain(item: Any) -> Any:
+    """An index as None, ..., a slice, an int or a tensor."""
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, bool | np.bool_ | np.ndarray | Sequence) and not isinstance(item, str):
+        item = tensor(list(item) if isinstance(item, Sequence) else item)
+        item = item.long() if item.numel() == 0 and item.is_floating_point() else item
+    if not is_tensor(item):
+        if not hasattr(item, "__index__"):
+            raise IndexError(
+                f"an index is an integer, a slice, ..., None, a list or a tensor, not {type(item).__name__}"
+            )
+        return operator.index(item)
+    if item.dtype in (_core.bool_, _core.uint8):
+        return item.bool()
+    if item.dtype not in (_core.int64, _core.int32):
+        raise IndexError(f"a tensor that is used as an index must be int64, int32 or bool, not {item.dtype._name}")
+    return item if item.ndim else int(item)
+
+
+def _is_mask(item: Any) -> bool:
+    return is_tensor(item) and item.dtype is _core.bool_
 
 
 def _sliced(input: Tensor, dim: int, item: slice) -> Tensor:
     size = input._shape[dim]
     positions = range(*item.indices(size))
     if positions.step < 0:
-        raise ValueError("a slice's step must be greater than zero")
+        raise ValueError("a slice's step must be greater than zero: use flip() to reverse")
     if len(positions) == size:
         return input
     return _core.slice(input, dim, positions.start, len(positions), min(positions.step, size))
 
 
+def _resolve(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the basic indices give, and the tensors that index its dimensions. A mask stands at its first."""
+    items = [_plain(item) for item in key] if isinstance(key, tuple) else [_plain(key)]
+    taken = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    if taken > input.ndim:
+        raise IndexError(f"too many indices for a tensor of shape {input._shape}")
+    if sum(item is ... for item in items) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    view, dim, indices = input, 0, {}
+    for item in items:
+        if type(item) is int:
+            view = _core.select(view, dim, item)
+        elif type(item) is slice:
+            view, dim = _sliced(view, dim, item), dim + 1
+        elif item is None:
+            view, dim = _core.unsqueeze(view, dim), dim + 1
+        elif item is ...:
+            dim += input.ndim - taken
+        else:
+            if item.ndim == 0:
+                view, item = _core.unsqueeze(view, dim), item.view(1)
+            if _is_mask(item) and item._shape != view._shape[dim : dim + item.ndim]:
+                raise IndexError(
+                    f"a mask of shape {item._shape} does not match the indexed {view._shape} at dimension {dim}"
+                )
+            indices[dim] = item.to(input.device) if item.device.type == "cpu" else item
+            dim += item.ndim if _is_mask(item) else 1
+    return view, indices
+
+
+class _Selection:
+    """Several tensor indices as one, into `dim` of `flat`, which is `view` with the indexed dimensions merged."""
+
+    def __init__(self, view: Tensor, given: dict[int, Tensor]) -> None:
+        indices: dict[int, Tensor] = {}
+        for dim, item in given.items():
+            indices.update(enumerate(item.nonzero(as_tuple=True) if _is_mask(item) else [item], dim))
+        try:
+            joint = broadcast_shapes(*(index._shape for index in indices.values()))
+        except RuntimeError as error:
+            raise IndexError(f"the indices do not fit together: {error}") from None
+        dims = list(indices)
+        # Indexed dimensions that are not neighbours put their result first.
+        self.dim = dims[0] if dims[-1] - dims[0] < len(dims) else 0
+        self.view = view.movedim(dims, list(range(self.dim, self.dim + len(dims))))
+        self.flat = self.view.flatten(self.dim, self.dim + len(dims) - 1)
+        self.shape = (*self.flat._shape[: self.dim], *joint, *self.flat._shape[self.dim + 1 :])
+        checked = [_core.check_indices("index", indices[dim].expand(joint), view.size(dim), True) for dim in dims]
+        positions = checked[0]
+        for dim, index in zip(dims[1:], checked[1:], strict=True):
+            positions = positions * view.size(dim) + index
+        self.positions = positions.flatten()
+
+    def put(self, value: Tensor, add: bool) -> None:
+        sizes = [len(self.positions) if dim == self.dim else size for dim, size in enumerate(self.flat._shape)]
+        slices = _fitted(value.to(self.flat), self.shape).reshape(sizes)
+        updated = (_core.index_add if add else _core.index_copy)(self.flat, self.dim, self.positions, slices)
+        self.view.copy_(updated.view(self.view._shape))
+
+
+def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The value broadcast to a shape, once spare leading dimensions of size 1 are dropped."""
+    spare = value.ndim - len(shape)
+    if spare > 0 and set(value._shape[:spare]) == {1}:
+        value = value.view(value._shape[spare:])
+    if value.ndim > len(shape) or any(
+        size not in (1, wanted) for size, wanted in zip(value._shape[::-1], shape[::-1], strict=False)
+    ):
+        raise RuntimeError(f"a value of shape {value._shape} cannot be assigned to an indexing result of shape {shape}")
+    return value.expand(shape)
+
+
+def getitem(input: Tensor, key: Any) -> Tensor:
+    if type(key) is int:
+        return _core.select(input, 0, key)
+    view, indices = _resolve(input, key)
+    if not indices:
+        return _core.view(input, input._shape) if view is input else view
+    chosen = _Selection(view, indices)
+    return _core.index_select(chosen.flat, chosen.dim, chosen.positions).view(chosen.shape)
+
+
 def setitem(input: Tensor, key: Any, value: Any) -> None:
-    target = getitem(input, key)
-    if isinstance(value, _core.TensorBase):
-        _core.copy_(target, value)  # type: ignore[arg-type]
+    view, indices = _resolve(input, key)
+    if not is_tensor(value):
+        value = (
+            tensor(value, dtype=input.dtype)
+            if isinstance(value, np.ndarray | Sequence)
+            else _core.full((), value, input.dtype, None)
+        )
+    if (
+        value.ndim == 0
+        and value.device.type == "cpu"
+        and not value.requires_grad
+        and value.dtype is input.dtype
+        and not indices
+    ):
+        view.fill_(value.item())
+    elif not indices:
+        view.copy_(_fitted(value, view._shape))
+    elif len(indices) == 1 and value.ndim == 0 and _is_mask(mask := next(iter(indices.values()))):
+        # No positions are needed, and so on a GPU no read-back.
+        view.masked_fill_(mask.view(*mask._shape, *[1] * (view.ndim - min(indices) - mask.ndim)), value)
     else:
-        _core.fill_(target, value)
+        _Selection(view, indices).put(value, add=False)
+
+
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`input[indices] = values`, or with `accumulate` a `+=` in which repeated indices add up."""
+    view, resolved = _resolve(input, tuple(indices))
+    if resolved:
+        _Selection(view, resolved).put(values, accumulate)
+    else:
+        (view.add_ if accumulate else view.copy_)(_fitted(values, view._shape))
+    return input
+
+
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_` on a copy."""
+    return index_put_(input.clone(), indices, values, accumulate)

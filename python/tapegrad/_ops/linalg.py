@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .. import _core
+from .arguments import Number
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -13,3 +14,69 @@ if TYPE_CHECKING:
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The product of vectors, matrices, or batches of matrices that broadcast."""
     return _core.matmul(input, other)
+
+
+def _ranked(name: str, input: Tensor, other: Tensor, ranks: tuple[int, int]) -> Tensor:
+    if (input.ndim, other.ndim) != ranks or input._shape[:-2] != other._shape[:-2]:
+        raise RuntimeError(
+            f"{name}: expected {ranks[0]} and {ranks[1]} dimensions with equal batches, "
+            f"but got {input._shape} and {other._shape}"
+        )
+    return _core.matmul(input, other)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The product of two vectors."""
+    return _ranked("dot", input, tensor, (1, 1))
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return _ranked("mv", input, vec, (2, 1))
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return _ranked("mm", input, mat2, (2, 2))
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two batches of matrices."""
+    return _ranked("bmm", input, mat2, (3, 3))
+
+
+def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    """With a beta of 0, even a NaN in the input is left out."""
+    input = input.expand(product._shape)
+    return (input.masked_fill(input.new_ones((), dtype=_core.bool_), 0) if beta == 0 else input * beta).add(
+        product, alpha=alpha
+    )
+
+
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """beta * input + alpha * mm(mat1, mat2)."""
+    return _added(input, mm(mat1, mat2), beta, alpha)
+
+
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2)."""
+    return _added(input, bmm(batch1, batch2), beta, alpha)
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of each element of one vector times each of another."""
+    if (input.ndim, vec2.ndim) != (1, 1):
+        raise RuntimeError(f"outer: expected two vectors, but got {input._shape} and {vec2._shape}")
+    return input.unsqueeze(1) * vec2
+
+
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got {input._shape}")
+    return input.diagonal().sum()
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance between each row of one matrix and each of another, from their differences."""
+    return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)

@@ -14,15 +14,28 @@ from .exchange import host_values
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-_SHOWN_WHOLE = 1000
-_EDGE = 3
+_options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    *,
+    sci_mode: bool | None = None,
+) -> None:
+    """Sets the digits shown, the size above which a tensor is summarised, the items at its edges, and the width."""
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
+    _options.update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
 
 
 def _corners(input: Tensor) -> Tensor:
     """What a summary shows of a large tensor, around one spare position that NumPy will elide."""
+    edge = _options["edgeitems"]
     for dim, size in enumerate(input._shape):
-        if size > 2 * _EDGE + 1:
-            head, tail = _core.slice(input, dim, 0, _EDGE, 1), _core.slice(input, dim, size - _EDGE, _EDGE, 1)
+        if size > 2 * edge + 1:
+            head, tail = _core.slice(input, dim, 0, edge, 1), _core.slice(input, dim, size - edge, edge, 1)
             input = _core.cat([head, _core.slice(input, dim, 0, 1, 1), tail], dim)
     return input
 
@@ -30,10 +43,11 @@ def _corners(input: Tensor) -> Tensor:
 def _float_format(values: NDArray[Any]) -> Callable[[Any], str]:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)]).astype(np.float64)
     whole = bool(np.all(sizes == np.floor(sizes)))
-    if sizes.size and (sizes.max() > 1e8 or sizes.max() / 1000 > sizes.min() or sizes.min() < 1e-4):
-        pattern = "{:.4e}"
+    spread = sizes.size and (sizes.max() > 1e8 or sizes.max() / 1000 > sizes.min() or sizes.min() < 1e-4)
+    if spread if _options["sci_mode"] is None else _options["sci_mode"]:
+        pattern = f"{{:.{_options['precision']}e}}"
     else:
-        pattern = "{:.0f}." if whole else "{:.4f}"
+        pattern = "{:.0f}." if whole else f"{{:.{_options['precision']}f}}"
 
     def text(value: Any) -> str:
         return pattern.format(value) if np.isfinite(value) else str(value)
@@ -44,13 +58,19 @@ def _float_format(values: NDArray[Any]) -> Callable[[Any], str]:
 
 def describe(input: Tensor) -> str:
     """PyTorch's `repr`: the values, then whatever is not the default."""
-    summarised = input.numel() > _SHOWN_WHOLE
+    summarised = input.numel() > _options["threshold"]
     values = host_values(_corners(input.detach()) if summarised else input)
     formatter: Any = {"float_kind": _float_format(values)} if input.dtype.is_floating_point else None
-    threshold = 0 if summarised else _SHOWN_WHOLE
+    threshold = 0 if summarised else values.size
     parts = [
         np.array2string(
-            values, 80, separator=", ", prefix="tensor(", formatter=formatter, threshold=threshold, edgeitems=_EDGE
+            values,
+            _options["linewidth"],
+            separator=", ",
+            prefix="tensor(",
+            formatter=formatter,
+            threshold=threshold,
+            edgeitems=_options["edgeitems"],
         )
     ]
     if input.device.type != "cpu":

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import operator
 import secrets
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from .. import _core
-from .arguments import DeviceLike, DTypeLike, Sizes, sizes_of
+from .arguments import DeviceLike, DTypeLike, Operand, Sizes, is_tensor, named, sizes_of
 from .creation import leaf, tensor
 from .exchange import host_values
+from .limits import finfo, iinfo
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -81,7 +82,7 @@ def set_rng_state(new_state: Tensor) -> None:
 def _float_type(name: str, dtype: DTypeLike) -> _core.dtype:
     if dtype is not None and not dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point dtype, but got {dtype._name}")
-    return dtype or _core.float32
+    return dtype or _core.get_default_dtype()
 
 
 def rand(
@@ -101,7 +102,7 @@ def rand(
     elif dtype in _MANTISSA_BITS:
         # Rounding down, since rounding to the nearest could reach 1.
         levels = 2.0 ** _MANTISSA_BITS[dtype]
-        draw = (draw * levels).to(_core.int32) / levels
+        draw = (draw * levels).floor() / levels
     return leaf(draw.to(dtype), requires_grad)
 
 
@@ -135,3 +136,166 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
     return input.copy_(
         randn(input._shape, generator=generator, dtype=input.dtype, device=input.device).mul_(std).add_(mean)
     )
+
+
+def seed() -> int:
+    """Starts the default generator again from a random seed, and returns it."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The default generator's last seed."""
+    return default_generator.initial_seed()
+
+
+def _bits(shape: Sequence[int], generator: Generator | None) -> Tensor:
+    """63 random bits an element, on the CPU, since a GPU's integers are too short to hold them."""
+    stream = (generator or default_generator)._stream
+    high, middle, low = ((stream.rand(shape, None) * 2.0**bits).long() for bits in (15, 24, 24))
+    return (high * 2**24 + middle) * 2**24 + low
+
+
+def randint(
+    low: int = 0,
+    high: Any = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Whole numbers uniform from `low` up to, but without, `high`. Given one bound, that is `high`."""
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    if not isinstance(size, tuple | list):
+        raise TypeError(f"randint: expected a tuple of sizes, but got {type(size).__name__}")
+    low, high, dtype = operator.index(low), operator.index(high), dtype or _core.int64
+    if low >= high:
+        raise RuntimeError(f"randint: the range from {low} to {high} is empty")
+    for bound in (low, high - 1):
+        _core.full((), bound, dtype, None)
+    draws, span = _bits(size, generator), high - low
+    # Draws from the last, incomplete run of the range would favour its start.
+    last = 2**63 // span * span - 1
+    if last < 0:
+        raise RuntimeError(f"randint: the range from {low} to {high} has more than 2**63 numbers")
+    while (biased := draws > last).any():
+        draws = _bits(size, generator).where(biased, draws)
+    return leaf(_core.to((draws.fmod(span) if span < 2**63 else draws) + low, dtype, device), requires_grad)
+
+
+def randperm(
+    n: int,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """The numbers from 0 up to `n`, shuffled."""
+    return leaf(_core.to(_bits((n,), generator).argsort(), dtype or _core.int64, device), requires_grad)
+
+
+def _like(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def like(
+        input: Tensor, *bounds: int, dtype: DTypeLike = None, device: DeviceLike = None, **keywords: Any
+    ) -> Tensor:
+        return function(
+            *bounds, size=input._shape, dtype=dtype or input.dtype, device=device or input.device, **keywords
+        )
+
+    name = function.__name__
+    return named(f"{name}_like", f"`{name}`, with the input's shape and by default its dtype and device.", like)
+
+
+rand_like: Callable[..., Tensor] = _like(rand)
+randn_like: Callable[..., Tensor] = _like(randn)
+randint_like: Callable[..., Tensor] = _like(randint)
+
+
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Numbers from normal distributions, whose means and deviations are tensors or, with a size, numbers."""
+    mean, std = (given.detach() if is_tensor(given) else given for given in (mean, std))
+    if (std < 0).any() if is_tensor(std) else std < 0:
+        raise RuntimeError("normal: std cannot be negative")
+    if is_tensor(joint := mean + std):
+        size, dtype, device = joint._shape, joint.dtype, joint.device
+    elif size is None:
+        raise TypeError("normal: with two numbers, a size is needed")
+    return leaf(randn(size=size, generator=generator, dtype=dtype, device=device).mul_(std).add_(mean), requires_grad)
+
+
+def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with 1 with probability `p`, and otherwise with 0."""
+    if not (((p >= 0) & (p <= 1)).all() if is_tensor(p) else 0 <= p <= 1):
+        raise RuntimeError("bernoulli: probabilities must be between 0 and 1")
+    return input.copy_(rand(input._shape, generator=generator, dtype=_core.float32, device=input.device) < p)
+
+
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """1 with each element's probability, or with `p`, and otherwise 0."""
+    return bernoulli_(input.new_empty(input._shape), input if p is None else p, generator=generator)
+
+
+def random_(input: Tensor, low: int = 0, to: int | None = None, /, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with whole numbers from `low` up to `to`; with one bound, below it; with none, any."""
+    if to is None:
+        exact = (
+            2 / finfo(input.dtype).eps
+            if input.is_floating_point()
+            else 1
+            if input.dtype is _core.bool_
+            else iinfo(input.dtype).max
+        )
+        low, to = 0, low or int(exact) + 1
+    return input.copy_(randint(low, to, input._shape, generator=generator))
+
+
+def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with positive numbers from the exponential distribution of rate `lambd`."""
+    if not lambd > 0:
+        raise RuntimeError(f"exponential_: the rate must be positive, but got {lambd}")
+    # In float64, and so on the CPU: 24 bits would often give exactly 0, which callers divide by.
+    return input.copy_((-rand(input._shape, generator=generator, dtype=_core.float64) - 2.0**-49).log1p() / -lambd)
+
+
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
+    if input.ndim not in (1, 2) or not input.is_floating_point() or num_samples < 1:
+        raise RuntimeError(
+            f"multinomial: expected a float vector or matrix and at least one sample, "
+            f"but got {input._shape} {input.dtype._name} and {num_samples}"
+        )
+    # Checking the weights reads them back anyway, and float64 keeps a long tail's shares right.
+    weights = np.atleast_2d(host_values(input)).astype(np.float64)
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and (weights.sum(1) > 0).all()):
+        raise RuntimeError(
+            "multinomial: the probability tensor contains inf, nan or an element < 0, or a row sums to 0"
+        )
+    if replacement or num_samples == 1:
+        totals = weights.cumsum(1)
+        targets = rand(len(weights), num_samples, generator=generator, dtype=_core.float64).numpy() * totals[:, -1:]
+        drawn = np.array([np.searchsorted(*row, side="right") for row in zip(totals, targets, strict=True)], np.int64)
+    elif num_samples > weights.shape[1]:
+        raise RuntimeError(f"multinomial: cannot draw {num_samples} of {weights.shape[1]} without replacement")
+    else:
+        # Each weight races with an exponential clock of its own rate.
+        clocks = exponential_(_core.empty(weights.shape, _core.float64, None), generator=generator).numpy()
+        drawn = np.argsort(-weights / clocks, kind="stable")[:, :num_samples]
+    return tensor(drawn.reshape(*input._shape[:-1], num_samples), dtype=_core.int64, device=input.device)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .arguments import Dims, size_along, wrap_dim
+from .arguments import Dims, Size, Sizes, listed_dims, numpy_names, size_along, wrap_dim
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -27,11 +28,13 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return _core.reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
+@numpy_names
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """A view without those of the given dimensions, or of all, whose size is 1."""
     return _core.squeeze(input, dim if dim is None or isinstance(dim, Sequence) else (dim,))
 
 
+@numpy_names
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new dimension of size 1."""
     return _core.unsqueeze(input, dim)
@@ -80,11 +83,13 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple(_core.split(tensor, sizes, dim))
 
 
+@numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along a dimension that they have."""
     return _core.cat(_listed("cat", tensors), dim)
 
 
+@numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dimension."""
     expanded = [_core.unsqueeze(tensor, dim) for tensor in _listed("stack", tensors)]
@@ -98,3 +103,86 @@ def _listed(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not isinstance(tensors, tuple | list):
         raise TypeError(f"{name}: expected a list or tuple of tensors, but got {type(tensors).__name__}")
     return tensors
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """A view with one dimension split into several, of which one size may be -1."""
+    total, shape, dim = size_along("unflatten", input, dim), input._shape, dim % input.ndim
+    known = math.prod(size for size in sizes if size != -1)
+    sizes = [total // known if size == -1 and known else size for size in sizes]
+    if math.prod(sizes) != total:
+        raise RuntimeError(f"unflatten: the sizes {tuple(sizes)} do not multiply to dimension {dim} of {shape}")
+    return _core.view(input, (*shape[:dim], *sizes, *shape[dim + 1 :]))
+
+
+def movedim(input: Tensor, source: Sizes, destination: Sizes) -> Tensor:
+    """A view with dimensions moved to new places, and the others in their old order."""
+    moved, places = (listed_dims("movedim", dims, input.ndim) for dims in (source, destination))
+    if len(moved) != len(places):
+        raise RuntimeError(f"movedim: {source} and {destination} do not name as many dimensions")
+    order = [dim for dim in range(input.ndim) if dim not in moved]
+    for place, dim in sorted(zip(places, moved, strict=True)):
+        order.insert(place, dim)
+    return _core.permute(input, order)
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of a diagonal of two dimensions, as the last dimension. A positive offset lies above the main one."""
+    return _core.diagonal(movedim(input, (dim1, dim2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :])
+
+
+def broadcast_shapes(*shapes: Sizes) -> Size:
+    """The shape that all of these broadcast to."""
+    listed = [tuple(shape) if isinstance(shape, Sequence) else (shape,) for shape in shapes]
+    columns = [set(sizes) - {1} for sizes in itertools.zip_longest(*map(reversed, listed), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in columns):
+        raise RuntimeError(f"the shapes {', '.join(map(str, listed))} do not broadcast")
+    return Size(max(sizes, default=1) for sizes in reversed(columns))
+
+
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """`Tensor.expand`."""
+    return _core.expand(input, size)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors, all of one shape."""
+    shape = broadcast_shapes(*(tensor._shape for tensor in tensors))
+    return tuple(_core.expand(tensor, shape) for tensor in tensors)
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector repeated along the others' dimensions. "xy" swaps the first two."""
+    vectors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
+    if indexing not in (None, "ij", "xy") or any(vector.ndim > 1 for vector in vectors):
+        raise RuntimeError('meshgrid: expected vectors, and an indexing of "ij" or "xy"')
+    grids = broadcast_tensors(*(v.view([v.numel(), *[1] * (len(vectors) - 1 - dim)]) for dim, v in enumerate(vectors)))
+    return tuple(grid.transpose(0, 1) for grid in grids) if indexing == "xy" and len(grids) > 1 else grids
+
+
+@numpy_names
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views of equal size, the last perhaps smaller."""
+    if chunks < 1:
+        raise RuntimeError(f"chunk: expected at least one chunk, but got {chunks}")
+    size = size_along("chunk", input, dim)
+    return split(input, -(-size // chunks) if size else [0] * chunks, dim)
+
+
+@numpy_names
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each position of a dimension."""
+    return tuple(
+        _core.squeeze(part, (dim,)) for part in _core.split(input, [1] * size_along("unbind", input, dim), dim)
+    )
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins vectors end to end, and anything larger along its columns."""
+    parts = [tensor if tensor.ndim else tensor.view(1) for tensor in tensors]
+    return cat(parts, int(bool(parts) and parts[0].ndim > 1))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins along the rows, with each vector as one row."""
+    return cat([tensor if tensor.ndim > 1 else tensor.view(1, tensor.numel()) for tensor in tensors])

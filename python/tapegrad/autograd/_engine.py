@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from .. import _core
-from .._tensor import Tensor
+from .._tensor import Tensor, run_backward
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
 Gradients: TypeAlias = Tensor | Iterable[Tensor | None] | None
@@ -23,10 +23,15 @@ def _roots(tensors: Tensors, gradients: Gradients) -> list[tuple[Tensor, Tensor 
 
 
 def backward(
-    tensors: Tensors, grad_tensors: Gradients = None, retain_graph: bool | None = None, create_graph: bool = False
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
 ) -> None:
-    """Adds the tensors' gradients with respect to each leaf to that leaf's `grad`."""
-    _core.backward(_roots(tensors, grad_tensors), create_graph if retain_graph is None else retain_graph, create_graph)
+    """Adds the tensors' gradients with respect to each leaf, or each of the `inputs`, to its `grad`."""
+    run_backward(_roots(tensors, grad_tensors), retain_graph, create_graph, inputs)
 
 
 def grad(

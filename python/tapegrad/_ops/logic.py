@@ -1,0 +1,84 @@
+"""Comparisons, logic and bits."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from .. import _core
+from .._core import Op
+from .pointwise import Binary, Unary, binary, unary
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+EQ, NE, LT, LE, AND, OR, XOR = map(Op, ("eq", "ne", "lt", "le", "bitwise_and", "bitwise_or", "bitwise_xor"))
+
+isnan: Unary = unary("isnan", "Whether each element is NaN.")
+eq: Binary = binary("eq", "input == other.")
+ne: Binary = binary("ne", "input != other.")
+lt: Binary = binary("lt", "input < other.")
+le: Binary = binary("le", "input <= other.")
+gt: Binary = binary("gt", "input > other.", "lt", swapped=True)
+ge: Binary = binary("ge", "input >= other.", "le", swapped=True)
+bitwise_and: Binary = binary("bitwise_and", "input & other.")
+bitwise_or: Binary = binary("bitwise_or", "input | other.")
+bitwise_xor: Binary = binary("bitwise_xor", "input ^ other.")
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """~x."""
+    if input.is_floating_point():
+        raise TypeError(f"~ takes integers or bools, not {input.dtype._name}")
+    return input ^ (True if input.dtype is _core.bool_ else -1)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
+    return input == 0
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """Whether both are other than zero."""
+    return input.bool() & other.bool()
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """Whether either is other than zero."""
+    return input.bool() | other.bool()
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """Whether just one is other than zero."""
+    return input.bool() ^ other.bool()
+
+
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
+    return input.detach().abs() == math.inf
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return input.detach().abs() < math.inf
+
+
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether |input - other| <= atol + rtol * |other|."""
+    if input.dtype is not other.dtype:
+        raise RuntimeError(f"isclose: {input.dtype._name} did not match {other.dtype._name}")
+    a, b = (x.detach() if x.is_floating_point() else x.float() for x in (input, other))
+    gap = (a - b).abs()
+    close = (input == other) | (isfinite(gap) & (gap <= atol + rtol * b.abs()))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all the elements are equal."""
+    return input._shape == other._shape and bool((input == other).all())

@@ -1,0 +1,99 @@
+"""Copies in another arrangement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .. import _core
+from .arguments import Dims, MemoryFormat, Sizes, is_tensor, listed_dims, numpy_names, size_along
+from .pointwise import where
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def flip(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """A copy with the given dimensions reversed."""
+    result = input
+    for dim in listed_dims("flip", dims, input.ndim) if dims else ():
+        result = result.index_select(dim, input.size(dim) - 1 - _core.arange(input.size(dim), input.device))
+    return input.clone() if result is input else result
+
+
+def roll(input: Tensor, shifts: Sizes, dims: Dims = None) -> Tensor:
+    """A copy shifted along dimensions, with what falls off coming round. With no `dims`, in row-major order."""
+    if dims is None:
+        return roll(input.flatten(), shifts, 0).view(input._shape)
+    amounts, axes = (given if isinstance(given, Sequence) else (given,) for given in (shifts, dims))
+    if len(amounts) != len(axes):
+        raise RuntimeError(f"roll: got the shifts {shifts} for the dimensions {dims}")
+    for shift, dim in zip(amounts, axes, strict=True):
+        size = size_along("roll", input, dim)
+        moved = shift % size if size else 0
+        input = _core.cat(input.split([size - moved, moved], dim)[::-1], dim)
+    return input
+
+
+def repeat(input: Tensor, repeats: Sequence[int]) -> Tensor:
+    if len(repeats) < input.ndim or any(count < 0 for count in repeats):
+        raise RuntimeError(
+            f"repeat: expected a count of 0 or more for each dimension of {input._shape}, but got {tuple(repeats)}"
+        )
+    pairs = list(zip(repeats, (1,) * (len(repeats) - input.ndim) + input._shape, strict=True))
+    spread = input.view([size for _, old in pairs for size in (1, old)]).expand(
+        [size for pair in pairs for size in pair]
+    )
+    return spread.clone(memory_format=MemoryFormat.contiguous_format).view([count * old for count, old in pairs])
+
+
+def tile(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """Copies of the whole tensor side by side. Missing leading counts are 1."""
+    return repeat(input, (1,) * (input.ndim - len(dims)) + tuple(dims))
+
+
+@numpy_names
+def repeat_interleave(
+    input: Tensor, repeats: int | Tensor, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice of a dimension repeated where it stands, by one count or by a count for each."""
+    if dim is None:
+        input, dim = input.flatten(), 0
+    size, dim = size_along("repeat_interleave", input, dim), dim % input.ndim
+    if not is_tensor(repeats) or repeats.numel() == 1:
+        counts = [int(repeats) if d == dim + 1 else 1 for d in range(input.ndim + 1)]
+        return repeat(input.unsqueeze(dim + 1), counts).flatten(dim, dim + 1)
+    if repeats._shape != (size,) or (repeats < 0).any():
+        raise RuntimeError(f"repeat_interleave: expected {size} counts of 0 or more, but got {repeats}")
+    # An output's slice is the number of runs that have ended by then.
+    ends = repeats.to(input.device).cumsum(0).bincount(minlength=1)
+    return input.index_select(dim, ends.cumsum(0)[:-1])
+
+
+def _above_diagonal(name: str, input: Tensor) -> Tensor:
+    """How far above the main diagonal each element of the last two dimensions lies."""
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: expected at least two dimensions, but got {input._shape}")
+    rows, columns = (_core.arange(size, input.device) for size in input._shape[-2:])
+    return columns - rows.unsqueeze(1)
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy with zeros above the given diagonal."""
+    return where(_above_diagonal("tril", input) <= diagonal, input, False)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy with zeros below the given diagonal."""
+    return where(_above_diagonal("triu", input) >= diagonal, input, False)
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A matrix's diagonal, or the matrix that has a vector as its diagonal."""
+    if input.ndim == 2:
+        return input.diagonal(diagonal).clone()
+    if input.ndim != 1:
+        raise RuntimeError(f"diag: expected a vector or a matrix, but got {input._shape}")
+    matrix = input.new_zeros([len(input) + abs(diagonal)] * 2)
+    matrix.diagonal(diagonal).copy_(input)
+    return matrix
