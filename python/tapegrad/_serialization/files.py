@@ -1,0 +1,112 @@
+"""`save` and `load`: paths and file objects, and telling the formats apart."""
+
+import io
+import os
+import pickle
+import re
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from .. import _core
+from .._ops.arguments import refuse
+from . import native, torch_files
+from .placement import MapLocation, Placement
+from .unpickler import Refused
+
+_File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+
+# What the readers raise when a file's contents are not what they should be.
+_SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, EOFError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+def _check_file(name: str, f: object, method: str) -> None:
+    if isinstance(f, io.TextIOBase):
+        raise TypeError(f"{name}: the file is open for text: open it in binary mode")
+    if not isinstance(f, str | os.PathLike) and not hasattr(f, method):
+        raise AttributeError(f"{name}: expected a path or a file object with {method}(), but got {type(f).__name__}")
+
+
+def _write_all(f: IO[bytes], data: bytes) -> None:
+    written = f.write(data)
+    # An unbuffered file may take only a part.
+    while isinstance(f, io.RawIOBase) and written < len(data):
+        written += f.write(memoryview(data)[written:])
+    if hasattr(f, "flush"):
+        f.flush()
+
+
+def save(
+    obj: object,
+    f: _File,
+    pickle_module: Any = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+    _disable_byteorder_record: bool = False,
+) -> None:
+    """Writes nested dicts, lists, tuples and sets of tensors and plain values as one safetensors file.
+
+    A path is replaced atomically. Nothing is pickled, so the arguments that tune PyTorch's format have no work to do.
+    """
+    refuse("save", pickle_module=None if pickle_module is pickle else pickle_module)
+    _check_file("save", f, "write")
+    tensors, metadata = native.encode(obj)
+    if isinstance(f, str | os.PathLike):
+        _core.save_safetensors(f, tensors, metadata)
+    else:
+        _write_all(f, _core.safetensors_to_bytes(tensors, metadata))
+
+
+def load(
+    f: _File,
+    map_location: MapLocation = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
+) -> Any:
+    """Reads what `save` wrote, any safetensors file, or a PyTorch file of tensors and plain values.
+
+    Tensors go back to the device that they were saved from, unless `map_location` says otherwise. It is a device, a
+    dict from device names to others, or a function of a CPU tensor and its device's name. No code from the file is
+    run, whatever `weights_only` says.
+    """
+    refuse("load", pickle_module=None if pickle_module is pickle else pickle_module, **pickle_load_args)
+    _check_file("load", f, "read")
+    if isinstance(f, str | os.PathLike):
+        with Path(f).open("rb") as file:
+            return _read(file, os.fspath(f), f, Placement(map_location))
+    return _read(io.BytesIO(f.read()), str(getattr(f, "name", "the file object")), None, Placement(map_location))
+
+
+def _read(file: IO[bytes], name: str, path: str | os.PathLike[str] | None, place: Placement) -> Any:
+    start = file.read(64)
+    file.seek(0)
+    if not start:
+        raise EOFError(f"cannot load {name}: it is empty")
+    try:
+        if start[8:9] == b"{":
+            stored = _core.safetensors_from_bytes(file.read(), "it") if path is None else _core.load_safetensors(path)
+            return native.decode(*stored, place)
+        if start.startswith(b"PK\x03\x04"):
+            return torch_files.read_zip(file, place)
+        if torch_files.is_legacy(start):
+            return torch_files.read_legacy(io.BytesIO(file.read()), place)
+    except Refused as error:
+        raise pickle.UnpicklingError(
+            f"cannot load {name}: it holds {error}, and tapegrad loads only tensors and plain values, running no code "
+            "from a file. For a model, save its state_dict() instead"
+        ) from None
+    except _SIGNS_OF_DAMAGE as error:
+        if error is place.failure:
+            raise
+        # The core's messages start with the file's name.
+        cause = (
+            f"it lacks {error}" if isinstance(error, KeyError) else re.sub(f"^{re.escape(name)} ", "it ", str(error))
+        )
+        raise RuntimeError(f"cannot load {name}: {cause}") from error
+    if start.startswith(b"version https://git-lfs"):
+        raise pickle.UnpicklingError(f"cannot load {name}: it is a Git LFS pointer: fetch the file with `git lfs pull`")
+    raise pickle.UnpicklingError(
+        f"cannot load {name}: it is neither a safetensors file nor one of PyTorch's: it starts with {start[:12]!r}"
+    )

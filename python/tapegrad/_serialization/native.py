@@ -1,0 +1,201 @@
+"""tapegrad's format: a safetensors file whose metadata says how its tensors and some plain values are nested.
+
+The metadata has the format's version, and the structure as JSON. There None, booleans, strings and ordinary numbers
+stand for themselves, and anything else is a list: its kind, then its contents. A tensor is stored under the keys that
+lead to it, joined by dots, so a saved state dict is also an ordinary safetensors file.
+"""
+
+import json
+import math
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._ops.arguments import Size
+from .._ops.exchange import from_numpy
+from .._tensor import Tensor
+from ..nn.parameter import Parameter
+from .placement import Placement
+from .values import DTYPES, NUMPY_KINDS, array_from, numpy_dtype
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "tapegrad.save.version"
+_STRUCTURE_KEY = "tapegrad.save.structure"
+# Readers refuse a header over 100 MB, so a structure that could come near it is stored as a tensor.
+_LONGEST_INLINE_STRUCTURE = 2**24
+_DEEPEST = 100
+
+_COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, Size)}
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter, defaultdict)}
+_FACTORIES: dict[str | None, Any] = {None: None} | {kind.__name__: kind for kind in (list, dict, set, int, float)}
+
+_Path = tuple[object, ...]
+
+
+def _unsavable(what: str, path: _Path, advice: str) -> TypeError:
+    return TypeError(f"save: obj{''.join(f'[{key!r}]' for key in path)} is {what}, which cannot be saved. {advice}")
+
+
+def _identity(tensor: Tensor) -> tuple[Hashable, list[int]]:
+    """What tensors on the very same elements have in common, even if transposed; and its dimensions in that order."""
+    order = sorted(range(tensor.ndim), key=lambda dim: (tensor._strides[dim], tensor._shape[dim]))
+    start = tensor._address or (tensor._storage_id, tensor.storage_offset())
+    return (start, tensor.dtype, tuple((tensor._strides[dim], tensor._shape[dim]) for dim in order)), order
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self._stored: dict[Hashable, tuple[str, list[int]]] = {}
+        self._numbers: dict[Tensor, int] = {}
+
+    def store(self, tensor: Tensor, path: _Path) -> str:
+        name = wanted = ".".join(map(str, path)).encode(errors="backslashreplace").decode()[:1000] or "tensor"
+        suffix = len(self.tensors)
+        while name in self.tensors or name in ("__metadata__", _STRUCTURE_KEY):
+            name, suffix = f"{wanted}#{suffix}", suffix + 1
+        self.tensors[name] = tensor
+        return name
+
+    def _store_bytes(self, data: bytes | bytearray, path: _Path) -> str:
+        return self.store(_as_tensor(data), path)
+
+    def node(self, value: Any, path: _Path) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, str):
+            return value
+        if kind is int:
+            return value if value.bit_length() <= 64 else ["int", hex(value)]
+        if kind is float:
+            return value if math.isfinite(value) else ["float", repr(value)]
+        if len(path) > _DEEPEST:
+            raise _unsavable(f"inside itself, or nested over {_DEEPEST} deep", path[:4], "Flatten it")
+        if isinstance(value, Tensor):
+            return self._tensor(value, path)
+        if kind in _COLLECTIONS.values():
+            return [kind.__name__, [self.node(item, (*path, index)) for index, item in enumerate(value)]]
+        if kind in _MAPPINGS.values():
+            return self._mapping(value, path)
+        return self._other(value, path)
+
+    def _mapping(self, value: Any, path: _Path) -> Any:
+        pairs = [[self.node(key, (*path, key)), self.node(item, (*path, key))] for key, item in value.items()]
+        if not isinstance(value, defaultdict):
+            return [type(value).__name__, pairs]
+        if value.default_factory not in _FACTORIES.values():
+            raise _unsavable("a defaultdict with a function of its own", path, "Convert it with dict()")
+        return ["defaultdict", pairs, getattr(value.default_factory, "__name__", None)]
+
+    def _tensor(self, tensor: Tensor, path: _Path) -> Any:
+        if tensor in self._numbers:
+            return ["again", self._numbers[tensor]]
+        self._numbers[tensor] = len(self._numbers)
+        identity, order = _identity(tensor)
+        if identity not in self._stored:
+            self._stored[identity] = self.store(tensor.detach(), path), order
+        name, stored_order = self._stored[identity]
+        dims = [stored_order[order.index(dim)] for dim in range(tensor.ndim)]
+        kind = "parameter" if isinstance(tensor, Parameter) else "tensor"
+        return [kind, name, dims, str(tensor.device), tensor.requires_grad]
+
+    def _other(self, value: Any, path: _Path) -> Any:
+        kind = type(value)
+        if kind is complex:
+            return ["complex", repr(value)]
+        if kind in (bytes, bytearray):
+            return [kind.__name__, self._store_bytes(value, path)]
+        if kind is _core.dtype:
+            return ["dtype", value._name]
+        if kind is _core.device:
+            return ["device", str(value)]
+        if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+            array = np.asarray(value)
+            if array.dtype.kind not in NUMPY_KINDS:
+                raise _unsavable(f"a NumPy array of {array.dtype}", path, "Convert it with tolist()")
+            if isinstance(value, np.generic):
+                return ["numpy_scalar", array.dtype.str, array.tobytes().hex()]
+            return ["numpy_array", array.dtype.str, array.shape, self._store_bytes(array.tobytes(), path)]
+        advice = (
+            "Save its state_dict(), and restore that with load_state_dict()"
+            if hasattr(value, "state_dict")
+            else "A file holds only tensors, numbers, strings, bytes, arrays, and dicts, lists, tuples and sets of them"
+        )
+        raise _unsavable(f"of the type {kind.__qualname__}", path, advice)
+
+
+def _as_tensor(data: bytes | bytearray) -> Tensor:
+    return from_numpy(np.frombuffer(data, np.uint8))
+
+
+def encode(value: object) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the metadata of the file."""
+    encoder = _Encoder()
+    structure = json.dumps(encoder.node(value, ()), separators=(",", ":"))
+    # Readers of PyTorch's weights look for "format".
+    metadata = {"format": "pt", _VERSION_KEY: str(FORMAT_VERSION)}
+    if len(structure) > _LONGEST_INLINE_STRUCTURE:
+        encoder.tensors[_STRUCTURE_KEY] = _as_tensor(structure.encode())
+    else:
+        metadata[_STRUCTURE_KEY] = structure
+    return encoder.tensors, metadata
+
+
+class _Decoder:
+    def __init__(self, tensors: dict[str, Tensor], place: Placement) -> None:
+        self._unread, self._place = tensors, place
+        self._placed: dict[str, Tensor] = {}
+        self._made: list[Tensor] = []
+        self._readers: dict[str, Callable[..., Any]] = {
+            "int": lambda digits: int(digits, 16),
+            "float": float,
+            "complex": complex,
+            "bytes": self.take_bytes,
+            "bytearray": lambda name: bytearray(self.take_bytes(name)),
+            "dtype": DTYPES.__getitem__,
+            "device": _core.device,
+            "numpy_scalar": lambda dtype, digits: array_from(bytes.fromhex(digits), numpy_dtype(dtype), ())[()],
+            "numpy_array": lambda dtype, shape, name: array_from(self.take_bytes(name), numpy_dtype(dtype), shape),
+            "tensor": lambda *fields: self._tensor(False, *fields),
+            "parameter": lambda *fields: self._tensor(True, *fields),
+            "again": self._made.__getitem__,
+        }
+
+    def take_bytes(self, name: str) -> bytes:
+        # Taken, and not read, so that a small file cannot ask for endless copies.
+        return self._unread.pop(name).numpy().tobytes()
+
+    def value(self, node: Any) -> Any:
+        if not isinstance(node, list):
+            return node
+        kind, *fields = node
+        if kind in _COLLECTIONS:
+            return _COLLECTIONS[kind]([self.value(item) for item in fields[0]])
+        if kind in _MAPPINGS:
+            items = {self.value(key): self.value(item) for key, item in fields[0]}
+            return defaultdict(_FACTORIES[fields[1]], items) if kind == "defaultdict" else _MAPPINGS[kind](items)
+        if kind not in self._readers:
+            raise ValueError(f"it has a value of the unknown kind {kind!r}")
+        return self._readers[kind](*fields)
+
+    def _tensor(self, is_parameter: bool, name: str, dims: list[int], device: str, requires_grad: bool) -> Tensor:
+        if name not in self._placed:
+            self._placed[name] = self._place(self._unread.pop(name), device)
+        stored = self._placed[name]
+        if sorted(dims) != list(range(stored.ndim)) or (requires_grad and not stored.is_floating_point()):
+            raise ValueError(f"what it says of the tensor {name} does not fit {stored.dtype} and {stored._shape}")
+        tensor = stored.permute(dims).detach()
+        self._made.append(Parameter(tensor, requires_grad) if is_parameter else tensor.requires_grad_(requires_grad))
+        return self._made[-1]
+
+
+def decode(tensors: dict[str, Tensor], metadata: dict[str, str], place: Placement) -> Any:
+    """What `encode` was given; or, of any other safetensors file, its tensors by name."""
+    if _VERSION_KEY not in metadata:
+        return {name: place(tensor, "cpu") for name, tensor in tensors.items()}
+    if int(metadata[_VERSION_KEY]) > FORMAT_VERSION:
+        raise ValueError(f"its format is version {metadata[_VERSION_KEY]}, so it needs a newer tapegrad")
+    decoder = _Decoder(tensors, place)
+    return decoder.value(json.loads(metadata.get(_STRUCTURE_KEY) or decoder.take_bytes(_STRUCTURE_KEY)))
