@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -131,3 +134,295 @@ def test_tiny_moments_become_zero_and_not_denormal():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(ValueError, match="Invalid"):
         tg.optim.AdamW([leaf([1])], **settings)
+
+
+def sgd_reference(x, gradient, lr, momentum=0, dampening=0, weight_decay=0, nesterov=False, maximize=False):
+    buffer = None
+    while True:
+        grad = (-1 if maximize else 1) * gradient(x) + weight_decay * x
+        buffer = grad if buffer is None else momentum * buffer + (1 - dampening) * grad
+        x = x - lr * (grad if not momentum else grad + momentum * buffer if nesterov else buffer)
+        yield x
+
+
+def adam_reference(x, gradient, lr, weight_decay=0):
+    steps = reference.AdamW(x, lr=lr, weight_decay=0)
+    while True:
+        steps.step(gradient(steps.weights) + weight_decay * steps.weights)
+        yield steps.weights
+
+
+def rmsprop_reference(x, gradient, lr, alpha=0.99, momentum=0, centered=False, weight_decay=0):
+    square = mean = buffer = 0
+    while True:
+        grad = gradient(x) + weight_decay * x
+        square, mean = alpha * square + (1 - alpha) * grad**2, alpha * mean + (1 - alpha) * grad
+        buffer = momentum * buffer + grad / (np.sqrt(square - centered * mean**2) + 1e-8)
+        x = x - lr * buffer
+        yield x
+
+
+def adadelta_reference(x, gradient, lr, rho=0.9, eps=1e-6, maximize=False):
+    square = moved = 0
+    while True:
+        grad = (-1 if maximize else 1) * gradient(x)
+        square = rho * square + (1 - rho) * grad**2
+        update = grad * np.sqrt((moved + eps) / (square + eps))
+        moved, x = rho * moved + (1 - rho) * update**2, x - lr * update
+        yield x
+
+
+REFERENCES = {
+    "SGD": sgd_reference,
+    "Adam": adam_reference,
+    "RMSprop": rmsprop_reference,
+    "Adadelta": adadelta_reference,
+}
+EVERY_OPTIMIZER = {
+    "SGD": {"momentum": 0.9, "dampening": 0.5},
+    "Adam": {"amsgrad": True},
+    "AdamW": {},
+    "RMSprop": {"momentum": 0.5, "centered": True},
+    "Adadelta": {},
+    "LBFGS": {"max_iter": 2},
+}
+
+
+def made(name, params, lr=0.05):
+    return getattr(tg.optim, name)(params, lr=lr, **EVERY_OPTIMIZER[name])
+
+
+def descend(optimizer, steps=1):
+    """Steps on the sum of the parameters' fourth powers, over four."""
+
+    def closure():
+        optimizer.zero_grad()
+        loss = sum((p * p * p * p).sum() for group in optimizer.param_groups for p in group["params"]) / 4
+        loss.backward()
+        return loss
+
+    for _ in range(steps):
+        optimizer.step(closure)
+    return optimizer.param_groups[0]["params"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+        ("SGD", {"momentum": 0.5, "nesterov": True, "maximize": True}),
+        ("Adam", {"weight_decay": 0.5}),
+        ("RMSprop", {}),
+        ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+        ("Adadelta", {"eps": 0.1}),
+        ("Adadelta", {"eps": 0.1, "rho": 0.5, "maximize": True}),
+    ],
+    ids=str,
+)
+def test_steps_follow_the_formula(name, settings, device, rng):
+    start = normal(rng, 3, 4) / 2
+    optimizer = getattr(tg.optim, name)([leaf(start, device)], lr=0.02, **settings)
+    expected = REFERENCES[name](start, lambda x: x**3, 0.02, **settings)
+    for _ in range(5):
+        assert_close(descend(optimizer), next(expected), 2e-6)
+
+
+@pytest.mark.parametrize("name", EVERY_OPTIMIZER)
+def test_a_tied_parameter_and_a_tensor_rate_change_nothing(name):
+    tied = leaf([1, -2])
+    assert descend(made(name, [tied, tied], tg.tensor(0.0625)), 3).tolist() == (
+        descend(made(name, [leaf([1, -2])], 0.0625), 3).tolist()
+    )
+
+
+@pytest.mark.parametrize("name", EVERY_OPTIMIZER)
+def test_a_state_dict_from_the_cpu_resumes_on_any_device(name, device, tmp_path):
+    unbroken = made(name, [leaf([1, -2, 0.5])])
+    halfway = descend(unbroken, 2).tolist()
+    tg.save(unbroken.state_dict(), tmp_path / "state")
+    resumed = made(name, [leaf(halfway, device)], lr=9)
+    resumed.load_state_dict(tg.load(tmp_path / "state", map_location=device))
+    assert_close(descend(resumed, 2), descend(unbroken, 2), 0 if device == "cpu" else 1e-5)
+
+
+@pytest.mark.parametrize("name", EVERY_OPTIMIZER)
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"])
+def test_a_copy_goes_on_alone(name, duplicate):
+    original = made(name, [leaf([1, -2])])
+    original.register_step_post_hook(lambda *_: None)
+    descend(original, 2)
+    twin = duplicate(original)
+    assert descend(twin, 2).tolist() == descend(original, 2).tolist()
+
+
+def test_loaded_state_is_a_copy():
+    first, second = (made("Adam", [leaf([1])]) for _ in range(2))
+    descend(first)
+    second.load_state_dict(first.state_dict())
+    descend(second)
+    assert first.state_dict()["state"][0]["step"].item() == 1
+    assert_close(first.state_dict()["state"][0]["exp_avg"], [0.1])
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "message"),
+    [
+        ("Adam", lambda: [leaf([1]), leaf([1, 2, 3])], r"parameter 1 has exp_avg of shape \(3,\)"),
+        ("Adam", lambda: [leaf([1])], "1 parameters, not 2"),
+        ("Adam", lambda: [{"params": leaf([1])}, {"params": leaf([1, 2])}], "number of parameter groups"),
+        ("SGD", lambda: [leaf([1]), leaf([1, 2])], "another optimizer"),
+    ],
+)
+def test_a_state_dict_that_does_not_fit_changes_nothing(name, params, message):
+    other, optimizer = made(name, params(), lr=0.5), made("Adam", [leaf([1]), leaf([1, 2])])
+    descend(other, 3)
+    descend(optimizer)
+    before = repr(optimizer.state_dict())
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict(other.state_dict())
+    assert repr(optimizer.state_dict()) == before
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adadelta"])
+def test_a_narrow_parameter_keeps_wide_state_through_a_load(name, device):
+    first, second = (made(name, [leaf([1, -2], device, tg.bfloat16)]) for _ in range(2))
+    descend(first)
+    second.load_state_dict(first.state_dict())
+    assert repr(second.state_dict()["state"]) == repr(first.state_dict()["state"])
+    assert {value.dtype for value in second.state_dict()["state"][0].values()} == {tg.float32}
+
+
+def test_adamw_stays_decoupled_after_loading_adam():
+    optimizer = tg.optim.AdamW([with_grad([1], [0], "cpu")])
+    optimizer.load_state_dict(tg.optim.Adam([leaf([1])], lr=0.5, weight_decay=0.5).state_dict())
+    optimizer.step()
+    assert optimizer.param_groups[0]["params"][0].item() == 0.75
+
+
+@pytest.mark.parametrize(("search", "lr"), [(None, 0.5), ("strong_wolfe", 1)])
+def test_lbfgs_solves_a_linear_system(search, lr, device):
+    matrix, target = tg.tensor([[3.0, 1], [1, 2]], device=device), tg.tensor([5.0, 0], device=device)
+    x, unused = leaf([0, 0], device), leaf([7], device)
+    optimizer = tg.optim.LBFGS([x, unused], lr=lr, max_iter=30, line_search_fn=search)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (((matrix * x).sum(1) - target) ** 2).sum()
+        loss.backward()
+        return loss
+
+    assert optimizer.step(closure).item() == 25
+    assert_close(x, [2.0, -1], 1e-4)
+    assert unused.item() == 7
+
+
+def test_the_line_search_backs_away_from_a_nan():
+    x = leaf([0.5], dtype=tg.float64)
+    optimizer = tg.optim.LBFGS([x], lr=10, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (10 * x - x.log()).sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    assert_close(x, [0.1], 1e-4)
+
+
+class SignDescent(tg.optim.Optimizer):
+    def __init__(self, params, lr=tg.optim.optimizer.required):
+        super().__init__(params, {"lr": lr})
+
+    @tg.no_grad()
+    def step(self, closure=None):
+        for group in self.param_groups:
+            for param in group["params"]:
+                self.state[param].setdefault("signs", []).append(param.grad.sign().long())
+                param.sub_(self.state[param]["signs"][-1] * group["lr"])
+
+
+def test_a_subclass_gets_state_dicts_names_and_a_repr(device):
+    first = SignDescent([("w", with_grad([1, 1], [3, -4], "cpu"))], 0.5)
+    first.step()
+    first.state["rounds"] = 1
+    second = SignDescent([("v", weights := leaf([0, 0], device))], 0.1)
+    second.load_state_dict(first.state_dict())
+    (signs,) = second.state[weights]["signs"]
+    assert (signs.tolist(), signs.dtype, signs.device, second.state["rounds"]) == ([1, -1], tg.int64, weights.device, 1)
+    assert repr(second) == "SignDescent (\nParameter Group 0\n    lr: 0.5\n    param_names: ['w']\n)"
+    with pytest.raises(ValueError, match="have names"):
+        second.add_param_group({"params": leaf([1])})
+    with pytest.raises(ValueError, match="no value for lr"):
+        SignDescent([weights])
+
+
+def test_hooks_run_once_each_until_they_are_removed():
+    class Logged(tg.optim.SGD):
+        def step(self, closure=None):
+            calls.append("step")
+            return super().step(closure)
+
+    calls, optimizer = [], Logged([leaf([1])])
+    handle = optimizer.register_step_pre_hook(lambda _, args, kwargs: (args, {"closure": lambda: 5}))
+    optimizer.register_step_post_hook(lambda *_: calls.append("after"))
+    assert optimizer.step() == 5
+    handle.remove()
+    assert optimizer.step() is None
+    optimizer.register_state_dict_pre_hook(lambda _: calls.append("saving"))
+    optimizer.register_state_dict_post_hook(lambda _, saved: {"wrapped": saved})
+    optimizer.register_load_state_dict_pre_hook(lambda _, saved: saved["wrapped"])
+    optimizer.register_load_state_dict_post_hook(lambda _: calls.append("second"))
+    optimizer.register_load_state_dict_post_hook(lambda _: calls.append("first"), prepend=True)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert calls == ["step", "after", "step", "after", "saving", "first", "second"]
+
+
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [
+        (lambda p: tg.optim.SGD([p], nesterov=True), ValueError),
+        (lambda p: tg.optim.SGD([p], lr=tg.ones(2)), ValueError),
+        (lambda p: tg.optim.RMSprop([p], alpha=-1), ValueError),
+        (lambda p: tg.optim.Adadelta([p], rho=2), ValueError),
+        (lambda p: tg.optim.LBFGS([{"params": p}, {"params": leaf([1])}]), ValueError),
+        (lambda p: tg.optim.LBFGS([p], line_search_fn="armijo").step(p.sum), RuntimeError),
+        (lambda p: tg.optim.Adam([p], differentiable=True), NotImplementedError),
+        (lambda p: tg.optim.Adam([{"params": p, "capturable": True}]), NotImplementedError),
+    ],
+)
+def test_other_optimizers_refuse_bad_settings(make, error):
+    with pytest.raises(error):
+        make(leaf([1]))
+
+
+def test_clipping_by_value(device):
+    parameter = with_grad([0, 0, 0], [3, -4, 0.5], device)
+    nn.utils.clip_grad_value_([parameter, leaf([1], device)], 1)
+    assert parameter.grad.tolist() == [1, -1, 0.5]
+
+
+@pytest.mark.parametrize(("order", "norm"), [(2, 13), (1, 19), ("inf", 12), ("-inf", 3), (0, 2)])
+def test_clipping_in_two_parts(order, norm, device):
+    parameters = [with_grad([0, 0], [3, -4], device), with_grad([0], [12], device)]
+    total = nn.utils.get_total_norm([parameter.grad for parameter in parameters], order)
+    assert_close(total, float(norm))
+    nn.utils.clip_grads_with_norm_(parameters, 1, total)
+    assert_close(parameters[0].grad, [3 / norm, -4 / norm])
+
+
+def test_the_old_spelling_of_clipping_warns():
+    with pytest.warns(FutureWarning, match="clip_grad_norm_"):
+        assert nn.utils.clip_grad_norm(with_grad([0, 0], [3, 4], "cpu"), 1).item() == 5
+
+
+def test_parameters_become_a_vector_and_back(device):
+    parameters = [leaf([[1, 2], [3, 4]], device), leaf(5, device)]
+    vector = nn.utils.parameters_to_vector(parameters)
+    assert (vector.tolist(), vector.requires_grad) == ([1, 2, 3, 4, 5], True)
+    with pytest.raises(RuntimeError, match="5 elements"):
+        nn.utils.vector_to_parameters(-vector[:4], parameters)
+    assert parameters[0].tolist() == [[1, 2], [3, 4]]
+    nn.utils.vector_to_parameters(vector * 2, parameters)
+    assert [(p.tolist(), p.is_leaf) for p in parameters] == [([[2, 4], [6, 8]], True), (10, True)]

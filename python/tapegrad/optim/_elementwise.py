@@ -1,0 +1,114 @@
+"""What the optimizers that update each element on its own have in common."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+from .. import _core
+from .._ops.arguments import refuse
+from .._tensor import Tensor
+from ..autograd import enable_grad, no_grad
+from .optimizer import Optimizer, ParamsT
+
+
+def check_not_negative(**settings: float | Tensor) -> None:
+    for name, value in settings.items():
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise ValueError(f"Invalid {name}: a tensor must have one element, but has the shape {value._shape}")
+        if not value >= 0:
+            raise ValueError(f"Invalid {'learning rate' if name == 'lr' else f'{name} value'}: {value}")
+
+
+def state_dtype(param: Tensor) -> _core.dtype:
+    """At least float32, since a narrow parameter's own dtype would round the state's updates away."""
+    return _core.promote_types(param.dtype, _core.float32)
+
+
+def new_buffer(param: Tensor) -> Tensor:
+    return _core.zeros_like(param).to(state_dtype(param))
+
+
+def _step_count(steps: float) -> Tensor:
+    return _core.full((), steps, _core.float32, None)
+
+
+def with_grads(group: dict[str, Any]) -> list[Tensor]:
+    return [param for param in group["params"] if param.grad is not None]
+
+
+class ElementwiseOptimizer(Optimizer):
+    """Keeps for each parameter some buffers of its shape, and perhaps a count of steps."""
+
+    _BUFFERS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
+        check_not_negative(lr=defaults["lr"], weight_decay=defaults["weight_decay"])
+        super().__init__(params, defaults)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if isinstance(param_group, dict):
+            settings = {**self.defaults, **param_group}
+            refuse(type(self).__name__, **{key: settings.get(key) for key in ("capturable", "differentiable")})
+        super().add_param_group(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        self._update_all()
+        return loss
+
+    def _update_all(self) -> None:
+        raise NotImplementedError
+
+    def _state_with(self, param: Tensor, buffers: Iterable[str]) -> dict[str, Any]:
+        """The parameter's state, in which the count of steps and these buffers start at zero."""
+        state = self.state[param]
+        if "step" not in state:
+            state["step"] = _step_count(0)
+        for name in buffers:
+            if name not in state:
+                state[name] = new_buffer(param)
+        return state
+
+    def _restored(self, param: Tensor, saved: Any, position: int) -> Any:
+        state = super()._restored(param, saved, position)
+        place = f"the loaded state of parameter {position}"
+        if state and self._BUFFERS[0] not in state:
+            raise ValueError(f"{place} has {', '.join(state)} but no {self._BUFFERS[0]}: another optimizer saved it")
+        for name in self._BUFFERS:
+            if state.get(name) is None:
+                continue
+            if state[name]._shape != param._shape:
+                raise ValueError(f"{place} has {name} of shape {state[name]._shape}, but it needs {param._shape}")
+            state[name] = state[name].to(state_dtype(param))
+        if "step" in state:
+            state["step"] = _step_count(float(state["step"]))
+        return state
+
+
+class ComposedOptimizer(ElementwiseOptimizer):
+    """Has no kernel: a subclass gives, in tensor ops, the direction that the learning rate scales."""
+
+    def _direction(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
+        raise NotImplementedError
+
+    @no_grad()
+    def _update_all(self) -> None:
+        for group in self.param_groups:
+            lr = float(group["lr"])
+            for param in group["params"]:
+                if param.grad is None:
+                    continue
+                grad = param.grad.to(state_dtype(param))
+                if group["maximize"]:
+                    grad = -grad
+                if group["weight_decay"]:
+                    grad = grad + param.to(grad.dtype) * group["weight_decay"]
+                param.sub_(self._direction(param, grad, group) * lr)
+                self.state[param]["step"].add_(1)
+
+
+def decay_towards(average: Tensor, value: Tensor, kept: float) -> Tensor:
+    """One step of an exponential moving average, in place."""
+    return average.mul_(kept).add_(value * (1 - kept))

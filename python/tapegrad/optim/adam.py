@@ -1,0 +1,69 @@
+"""Adam."""
+
+from typing import Any
+
+from .. import _core
+from .._tensor import Tensor
+from ._elementwise import ElementwiseOptimizer, check_not_negative, with_grads
+from .optimizer import ParamsT
+
+__all__ = ["Adam"]
+
+
+class Adam(ElementwiseOptimizer):
+    """One fused kernel steps every parameter of every group, on the parameters' own device."""
+
+    _BUFFERS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        check_not_negative(eps=eps)
+        if len(betas) != 2 or not all(0 <= float(beta) < 1 for beta in betas):
+            raise ValueError(f"Invalid betas: {betas}. Expected two numbers from 0 up to, but without, 1")
+        defaults = {
+            "lr": lr,
+            "betas": tuple(betas),
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "foreach": foreach,
+            "capturable": capturable,
+            "differentiable": differentiable,
+            "fused": fused,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults)
+
+    def _entry(self, param: Tensor, amsgrad: bool) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
+        state = self._state_with(param, self._BUFFERS[: 3 if amsgrad else 2])
+        return param, state["step"], state["exp_avg"], state["exp_avg_sq"], state["max_exp_avg_sq"] if amsgrad else None
+
+    def _kernel_group(self, group: dict[str, Any]) -> Any:
+        beta1, beta2 = group["betas"]
+        return (
+            [self._entry(param, group["amsgrad"]) for param in with_grads(group)],
+            float(group["lr"]),
+            (float(beta1), float(beta2)),
+            group["eps"],
+            group["weight_decay"],
+            bool(group["decoupled_weight_decay"]),
+            bool(group["maximize"]),
+        )
+
+    def _update_all(self) -> None:
+        _core.adam_step([self._kernel_group(group) for group in self.param_groups])
