@@ -130,6 +130,22 @@ def test_the_inputs_may_be_captured_parameters(device):
     np.testing.assert_array_equal(values(weight.grad), values(grad))
 
 
+def test_an_input_is_found_however_it_is_captured():
+    class Holder:
+        weight = leaf([2.0])
+
+    weight = leaf([2.0])
+    assert gradcheck(lambda _: Holder.weight.exp(), Holder.weight)
+    assert not gradcheck(lambda x: x * weight.detach(), weight, raise_exception=False)
+
+
+def test_an_earlier_graph_on_the_inputs_still_works():
+    x = leaf([1.0])
+    y = x * 2
+    assert gradcheck(tg.exp, x) and gradgradcheck(tg.exp, x)
+    assert tg.autograd.grad(y, x)[0].item() == 2
+
+
 def test_a_captured_computed_input_is_refused():
     y = leaf([1.0]) * 2
     with pytest.raises(ValueError, match="only for a leaf"):

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from .._ops.exchange import from_numpy, host_values
 from .._ops.random import get_rng_state, set_rng_state
 from .._tensor import Tensor
 from ._nested import map_tensors, tensors_in
-from .grad_mode import set_grad_enabled
+from .grad_mode import enable_grad, set_grad_enabled
 
 Array: TypeAlias = NDArray[np.float64]
 
@@ -37,10 +38,6 @@ def as_tensor_like(array: Array, like: Tensor) -> Tensor:
 
 def unit_vectors(size: int) -> Iterator[Array]:
     return (np.eye(1, size, index, dtype=np.float64)[0] for index in range(size))
-
-
-def is_trained(tensor: Tensor) -> bool:
-    return tensor.requires_grad and tensor.is_leaf
 
 
 def _referents(item: object) -> list[Any]:
@@ -96,14 +93,31 @@ class Probe:
         self.point = [as_array(tensor) for tensor in varied]
         self._random_state = get_rng_state()
         self._place: Callable[[Tensor], Tensor] = Tensor.detach
+        self._held = _reachable_leaves((function, [argument for argument in arguments if not tensors_in(argument)]))
+        self._captured = self._find_captured()
+
+    @enable_grad()
+    def _find_captured(self) -> set[int]:
+        """The ids of the varied tensors that the function reaches other than through its arguments."""
+        recorded = [tensor for tensor in self.varied if tensor.requires_grad]
+        if not recorded:
+            return set()
+        since = _core.tape_position()
+        copies = map_tensors(lambda x: x.detach().requires_grad_(x.requires_grad).clone(), self.arguments)
+        read = {entry._tape_entry for entry in _core.leaves_and_boundary(tensors_in(self.replay(copies)), since)}
+        if any(tensor._tape_entry in read and not tensor.is_leaf for tensor in recorded):
+            raise ValueError(
+                "the function reaches an input other than through its arguments: that works only for a leaf"
+            )
+        held = set(map(id, self._held))
+        return {id(tensor) for tensor in recorded if tensor._tape_entry in read or id(tensor) in held}
 
     @contextmanager
     def placed(self, place: Callable[[Tensor], Tensor]) -> Iterator[None]:
         """Meanwhile the function sees `place(tensor)` for each tensor that is not varied, given or captured."""
         varied = {id(tensor) for tensor in self.varied}
-        others = [argument for argument in self.arguments if not tensors_in(argument)]
         with ExitStack() as stack:
-            for leaf in _reachable_leaves((self.function, others)):
+            for leaf in self._held:
                 values = leaf if id(leaf) in varied else place(leaf.detach())
                 if (values.dtype, values.device) != (leaf.dtype, leaf.device):
                     stack.enter_context(_holding(leaf, values, leaf.requires_grad))
@@ -119,7 +133,7 @@ class Probe:
         with ExitStack() as stack:
             stand_ins: dict[int, Tensor] = {}
             for tensor, value in zip(self.varied, values, strict=True):
-                if is_trained(tensor):
+                if id(tensor) in self._captured:
                     stack.enter_context(_holding(tensor, value, recorded))
                     stand_ins[id(tensor)] = tensor
                 else:

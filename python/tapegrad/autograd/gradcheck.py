@@ -12,7 +12,7 @@ from .._ops.arguments import refuse
 from .._tensor import Tensor
 from ._engine import as_tuple, grad
 from ._nested import map_tensors, named_tensors, tensors_in
-from ._probe import Array, Probe, as_array, as_tensor_like, is_trained, unit_vectors
+from ._probe import Array, Probe, as_array, as_tensor_like, unit_vectors
 from ._references import ComplexStep, Differences, Reference, WideDifferences, precision_of
 from .grad_mode import enable_grad
 
@@ -69,7 +69,7 @@ class _Check:
         self.options, self.names = options, list(inputs)
         self.probe = Probe(function, arguments, list(inputs.values()))
         # A leaf is passed as it is, since the function may also reach it as a module's parameter.
-        leaves = {id(x): x if is_trained(x) else x.detach().requires_grad_() for x in inputs.values()}
+        leaves = {id(x): x if x.is_leaf else x.detach().requires_grad_() for x in inputs.values()}
         self.leaves = list(leaves.values())
         given = map_tensors(lambda x: leaves[id(x)] if id(x) in leaves else x.clone(), self.probe.arguments)
         results = dict(enumerate(tensors_in(self.probe.replay(given))))
@@ -80,22 +80,11 @@ class _Check:
         self.ends = np.cumsum([output.numel() for output in self.outputs.values()], dtype=np.int64)
         self.random = np.random.default_rng(0)
         self.cotangent = self._random_cotangent() if options.fast and self.outputs else None
-        self._refuse_captured(list(recorded.values()))
 
     def _random_cotangent(self) -> Array:
         """Numbers that each output's dtype holds exactly."""
         draws = [as_tensor_like(self.random.standard_normal(y.numel()), y) for y in self.outputs.values()]
         return np.concatenate([as_array(draw) for draw in draws])
-
-    def _refuse_captured(self, outputs: list[Tensor]) -> None:
-        for name, input in zip(self.names, self.probe.varied, strict=True):
-            if outputs and not input.is_leaf:
-                cotangents = [_core.zeros_like(output) for output in outputs]
-                if grad(outputs, input, cotangents, retain_graph=True, allow_unused=True)[0] is not None:
-                    raise ValueError(
-                        f"{self.options.name}: the function reaches {name} other than through its arguments, "
-                        "which works only for a leaf"
-                    )
 
     def _backward(self, cotangent: Array, everywhere: bool = False) -> Array:
         """The gradient under a cotangent. Outputs where it is zero are given none, unless `everywhere`."""
