@@ -1,0 +1,334 @@
+"""Recurrent layers, and their single steps."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ... import _core
+from ..._ops.arguments import DeviceLike, DTypeLike
+from ..._ops.creation import empty
+from ..._ops.shapes import cat, stack
+from ..._tensor import Tensor
+from .. import functional as F
+from .. import init
+from ..parameter import Parameter
+from .module import Module
+
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
+
+# The hidden state, followed in an LSTM by the cell state.
+_State: TypeAlias = tuple[Tensor, ...]
+
+
+def _tanh_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
+    return ((from_input + from_hidden).tanh(),)
+
+
+def _relu_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
+    return ((from_input + from_hidden).relu(),)
+
+
+def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
+    admit, keep, candidate, emit = (from_input + from_hidden).chunk(4, -1)
+    cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell
+
+
+def _gru_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
+    size = state[0].size(-1)
+    input_gates, input_new = from_input.split([2 * size, size], -1)
+    hidden_gates, hidden_new = from_hidden.split([2 * size, size], -1)
+    reset, keep = (input_gates + hidden_gates).sigmoid().chunk(2, -1)
+    candidate = (input_new + reset * hidden_new).tanh()
+    return (candidate + keep * (state[0] - candidate),)
+
+
+class _Mode(NamedTuple):
+    gates: int
+    step: Callable[[Tensor, Tensor, _State], _State]
+
+
+_MODES = {
+    "RNN_TANH": _Mode(1, _tanh_step),
+    "RNN_RELU": _Mode(1, _relu_step),
+    "LSTM": _Mode(4, _lstm_step),
+    "GRU": _Mode(3, _gru_step),
+}
+
+
+def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise error(f'the nonlinearity must be "tanh" or "relu", not {nonlinearity!r}')
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class _Recurrent(Module):
+    """What layers and cells share."""
+
+    input_size: int
+    hidden_size: int
+    # The settings that the repr shows where they differ from these.
+    _DEFAULTS: tuple[tuple[str, object], ...]
+
+    def reset_parameters(self) -> None:
+        bound = self.hidden_size**-0.5 if self.hidden_size else 0.0
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        values = ((name, getattr(self, name, default), default) for name, default in self._DEFAULTS)
+        changed = [f"{name}={value}" for name, value, default in values if value != default]
+        return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
+
+    def _check_input(self, input: Tensor, rank: int) -> None:
+        """`rank` counts the batch dimension, which may be missing."""
+        name = type(self).__name__
+        if not isinstance(input, Tensor):
+            raise TypeError(f"{name}: the input must be a tensor, not {type(input).__name__}")
+        if input.ndim not in (rank - 1, rank):
+            raise ValueError(f"{name}: the input must be {rank - 1}-d or {rank}-d, but is {input._shape}")
+        if input.size(-1) != self.input_size:
+            raise RuntimeError(f"{name}: the input must end in input_size, {self.input_size}, but is {input._shape}")
+
+    def _initial_state(self, input: Tensor, hx: Any, shapes: Sequence[tuple[int, ...]]) -> _State:
+        """`hx` with its shapes checked, or zeros."""
+        if hx is None:
+            return tuple(input.new_zeros(shape) for shape in shapes)
+        state = (hx,) if isinstance(hx, Tensor) and len(shapes) == 1 else tuple(hx)
+        found = [part._shape for part in state]
+        if found != list(shapes):
+            raise RuntimeError(
+                f"{type(self).__name__}: for an input of shape {input._shape}, the hidden state must be "
+                f"{' and '.join(map(str, shapes))}, but is {' and '.join(map(str, found))}"
+            )
+        return state
+
+
+def _check_settings(mode: str, sizes: dict[str, int], flags: dict[str, bool], dropout: float, proj_size: int) -> None:
+    if mode not in _MODES:
+        raise ValueError(f"the mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    for name, size in sizes.items():
+        if not isinstance(size, numbers.Integral):
+            raise TypeError(f"{name} must be an int, not {type(size).__name__}")
+        if size <= 0:
+            raise ValueError(f"{name} must be positive, but is {size}")
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise TypeError(f"{name} must be a bool, not {type(flag).__name__}")
+    if isinstance(dropout, bool) or not isinstance(dropout, numbers.Real) or not 0 <= float(dropout) <= 1:
+        raise ValueError(f"dropout must be a probability from 0 to 1, but is {dropout!r}")
+    if proj_size and mode != "LSTM":
+        raise ValueError("only an LSTM takes proj_size")
+    if not 0 <= proj_size < sizes["hidden_size"]:
+        raise ValueError(f"proj_size must be from 0 to less than hidden_size, {sizes['hidden_size']}, not {proj_size}")
+
+
+class RNNBase(_Recurrent):
+    """Layers of one kind of step, each run over a whole sequence in one direction or both."""
+
+    _DEFAULTS = (
+        ("proj_size", 0),
+        ("num_layers", 1),
+        ("bias", True),
+        ("batch_first", False),
+        ("dropout", 0),
+        ("bidirectional", False),
+    )
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        sizes = {"input_size": input_size, "hidden_size": hidden_size, "num_layers": num_layers}
+        _check_settings(mode, sizes, {"bias": bias, "batch_first": batch_first}, dropout, proj_size)
+        if dropout and num_layers == 1:
+            warnings.warn(f"dropout={dropout} has no effect with num_layers=1: it acts between layers", stacklevel=3)
+        super().__init__()
+        self.mode, self.input_size, self.hidden_size, self.num_layers = mode, input_size, hidden_size, num_layers
+        self.bias, self.batch_first, self.dropout = bias, batch_first, float(dropout)
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        gates, output_size = _MODES[mode].gates * hidden_size, proj_size or hidden_size
+        self._all_weights: list[list[str]] = []
+        for layer in range(num_layers):
+            suffixes = self._suffixes(layer)
+            shapes: dict[str, tuple[int, ...]] = {
+                "weight_ih": (gates, output_size * len(suffixes) if layer else input_size),
+                "weight_hh": (gates, output_size),
+            }
+            if bias:
+                shapes.update(bias_ih=(gates,), bias_hh=(gates,))
+            if proj_size:
+                shapes.update(weight_hr=(proj_size, hidden_size))
+            for suffix in suffixes:
+                self._all_weights.append([name + suffix for name in shapes])
+                for name, shape in shapes.items():
+                    self.register_parameter(name + suffix, Parameter(empty(shape, dtype=dtype, device=device)))
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        """What a layer's parameter names end in, for each direction."""
+        return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
+
+    @property
+    def all_weights(self) -> list[list[Parameter]]:
+        """The parameters of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    def flatten_parameters(self) -> None:
+        """Does nothing: no kernel needs the weights in one buffer."""
+
+    def _sweep(self, sequence: Tensor, state: _State, suffix: str, time: int) -> tuple[Tensor, _State]:
+        """One layer in one direction: its output at every step, and its last state."""
+        weight_ih, weight_hh = (getattr(self, f"weight_{part}{suffix}") for part in ("ih", "hh"))
+        bias_ih, bias_hh = (getattr(self, f"bias_{part}{suffix}") if self.bias else None for part in ("ih", "hh"))
+        projection = getattr(self, f"weight_hr{suffix}") if self.proj_size else None
+        step, order, outputs = _MODES[self.mode].step, -1 if suffix.endswith("reverse") else 1, []
+        for from_input in F.linear(sequence, weight_ih, bias_ih).unbind(time)[::order]:
+            state = step(from_input, F.linear(state[0], weight_hh, bias_hh), state)
+            if projection is not None:
+                state = (F.linear(state[0], projection), *state[1:])
+            outputs.append(state[0])
+        return stack(outputs[::order], time), state
+
+    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
+        """The last layer's output at every step, and each layer's last state: for an LSTM, a (hidden, cell) pair."""
+        self._check_input(input, 3)
+        name, weight = type(self).__name__, self.weight_ih_l0
+        # The complex step's values promote the weights that they meet.
+        if input.dtype is not weight.dtype and _core.complex128 not in (input.dtype, weight.dtype):
+            raise ValueError(f"{name}: the input is {input.dtype._name}, but the weights are {weight.dtype._name}")
+        time = 1 if self.batch_first and input.ndim == 3 else 0
+        if input.size(time) == 0:
+            raise RuntimeError(f"{name}: the sequence must have at least one step, but the input is {input._shape}")
+        leading = (len(self._all_weights), *([input.size(1 - time)] if input.ndim == 3 else []))
+        sizes = [self.proj_size or self.hidden_size, *([self.hidden_size] if self.mode == "LSTM" else [])]
+        initial = self._initial_state(input, hx, [(*leading, size) for size in sizes])
+        starts, ends = zip(*(part.unbind(0) for part in initial), strict=True), []
+        for layer in range(self.num_layers):
+            if layer:
+                input = F.dropout(input, self.dropout, self.training)
+            sweeps = [self._sweep(input, next(starts), suffix, time) for suffix in self._suffixes(layer)]
+            input = cat([output for output, _ in sweeps], -1) if self.bidirectional else sweeps[0][0]
+            ends += [state for _, state in sweeps]
+        last = tuple(stack(parts) for parts in zip(*ends, strict=True))
+        return input, last if self.mode == "LSTM" else last[0]
+
+
+class RNN(RNNBase):
+    """Elman's network: h = nonlinearity(W_ih x + b_ih + W_hh h + b_hh)."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(_plain_mode(nonlinearity, ValueError), input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = nonlinearity
+
+
+class LSTM(RNNBase):
+    """Long short-term memory. It takes `RNNBase`'s arguments after the mode."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", *args, **kwargs)
+
+
+class GRU(RNNBase):
+    """Gated recurrent units. It takes `RNNBase`'s arguments after the mode."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", *args, **kwargs)
+
+
+class RNNCellBase(_Recurrent):
+    """The parameters of one recurrent step with `num_chunks` gates."""
+
+    _DEFAULTS = (("bias", True), ("nonlinearity", "tanh"))
+
+    bias_ih: Parameter | None
+    bias_hh: Parameter | None
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        gates = num_chunks * hidden_size
+        self.weight_ih = Parameter(empty(gates, input_size, dtype=dtype, device=device))
+        self.weight_hh = Parameter(empty(gates, hidden_size, dtype=dtype, device=device))
+        for name in ("bias_ih", "bias_hh"):
+            self.register_parameter(name, Parameter(empty(gates, dtype=dtype, device=device)) if bias else None)
+        self.reset_parameters()
+
+    def _step(self, mode: str, input: Tensor, hx: Any) -> _State:
+        self._check_input(input, 2)
+        state = self._initial_state(input, hx, [(*input._shape[:-1], self.hidden_size)] * (2 if mode == "LSTM" else 1))
+        from_input = F.linear(input, self.weight_ih, self.bias_ih)
+        return _MODES[mode].step(from_input, F.linear(state[0], self.weight_hh, self.bias_hh), state)
+
+
+class RNNCell(RNNCellBase):
+    """One step of an `RNN`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 1, device, dtype)
+        self.nonlinearity = nonlinearity
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step(_plain_mode(self.nonlinearity, RuntimeError), input, hx)[0]
+
+
+class LSTMCell(RNNCellBase):
+    """One step of an `LSTM`, from and to a (hidden, cell) pair."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: DeviceLike = None, dtype: DTypeLike = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 4, device, dtype)
+
+    def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        hidden, cell = self._step("LSTM", input, hx)
+        return hidden, cell
+
+
+class GRUCell(RNNCellBase):
+    """One step of a `GRU`."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: DeviceLike = None, dtype: DTypeLike = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 3, device, dtype)
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step("GRU", input, hx)[0]
