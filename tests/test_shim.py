@@ -56,6 +56,7 @@ def test_every_form_of_import_gives_tapegrads_own_objects():
 
         assert not hasattr(torch, "IS_REAL") and torch.Tensor is tg.Tensor and torch.float is tg.float32
         assert Linear is nn.Linear is nn.modules.linear.Linear is tg.nn.Linear and DataParallel is nn.DataParallel
+        assert torch.random.manual_seed is tg.manual_seed
         assert F is nn.functional and F.relu is tg.nn.functional.relu
         assert DataLoader is torch.utils.data.DataLoader is tg.utils.data.DataLoader
         assert Normal is tg.distributions.Normal and lr_scheduler.StepLR is tg.optim.lr_scheduler.StepLR
@@ -219,6 +220,21 @@ def test_mixed_precision_boilerplate_trains_in_float32_and_says_so():
         "10: UserWarning: CUDA is not available, so autocast is disabled",
         "10: UserWarning: tapegrad has no mixed precision, so autocast is disabled",
     ]
+
+
+def test_compilers_return_their_argument_and_exporters_refuse():
+    result = run(
+        """
+        import torch, torch.onnx, torch._inductor.config
+
+        torch._dynamo.config.suppress_errors = True
+        for compiler in (torch.compile, torch.compile(mode="default"), torch.jit.script, torch.compiler.disable()):
+            assert compiler(print) is print
+        torch.onnx.export(torch.nn.Linear(1, 1), torch.ones(1), "model.onnx")
+        """,
+        status=1,
+    )
+    assert "NotImplementedError: export: ONNX export needs the real PyTorch" in result.stderr
 
 
 def test_the_distributed_names_import_and_refuse_use():

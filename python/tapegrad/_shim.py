@@ -25,6 +25,7 @@ from types import FrameType, ModuleType, SimpleNamespace, TracebackType
 from typing import Any, NoReturn, Self, SupportsFloat, TypeVar
 
 from . import _core, _runtime
+from ._ops import random
 from ._ops.arguments import refuse
 from .nn import Module
 
@@ -400,6 +401,10 @@ class DistributedSampler(_NeedsProcessGroup):
     """Can be imported, but not used."""
 
 
+class ZeroRedundancyOptimizer(_NeedsProcessGroup):
+    """Can be imported, but not used."""
+
+
 class ProcessGroup(_NeedsProcessGroup):
     """Can be named in annotations."""
 
@@ -490,12 +495,21 @@ def _raising(kind: type[Exception], reason: str, names: str) -> dict[str, Any]:
     return {name: functools.partial(fail, name) for name in names.split()}
 
 
+def _uncompiled(fn: object = None, *args: object, **options: object) -> Any:
+    return _runtime.compile(fn)
+
+
 _UNAVAILABLE = _returning(False, "is_available")
 _NO_DEVICES = _UNAVAILABLE | _returning(0, "device_count")
 _UNSEEDED = _returning(None, "manual_seed manual_seed_all seed seed_all")
 _HINT = _returning(contextlib.nullcontext(), "flags")
 _NO_CUDA = 'Torch not compiled with CUDA enabled: it is tapegrad, whose devices are "cpu" and "gpu"'
 _NO_ACCELERATOR = 'no accelerator is available: tapegrad\'s devices are "cpu" and "gpu"'
+_NO_COMPILER = (
+    {"disable": _uncompiled}
+    | _returning(False, "is_compiling is_dynamo_compiling is_exporting")
+    | _returning(None, "reset cudagraph_mark_step_begin")
+)
 _PARALLEL = {"DataParallel": DataParallel}
 
 _BOILERPLATE: dict[str, dict[str, Any]] = {
@@ -514,9 +528,17 @@ _BOILERPLATE: dict[str, dict[str, Any]] = {
         **_returning(1, "get_num_interop_threads"),
     },
     "torch.version": {"__version__": str(_VERSION), "debug": False, **dict.fromkeys(("cuda", "hip", "rocm", "xpu"))},
-    "torch.compiler": {"disable": lambda fn=None, *args, **options: _runtime.compile(fn)}
-    | _returning(False, "is_compiling is_dynamo_compiling is_exporting")
-    | _returning(None, "reset cudagraph_mark_step_begin"),
+    "torch.random": {
+        name: getattr(random, name)
+        for name in ("manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state")
+    },
+    "torch.compiler": _NO_COMPILER,
+    "torch._dynamo": _NO_COMPILER,
+    "torch._dynamo.config": {},
+    "torch._inductor": {},
+    "torch._inductor.config": {},
+    "torch.jit": dict.fromkeys(("script", "export", "ignore", "unused"), _uncompiled)
+    | _returning(False, "is_scripting is_tracing"),
     "torch.multiprocessing": _raising(NotImplementedError, _ONE_PROCESS, "spawn")
     | _returning(None, "set_sharing_strategy"),
     "torch.backends": {"fp32_precision": "none"},
@@ -588,10 +610,13 @@ _BOILERPLATE: dict[str, dict[str, Any]] = {
         "gather all_gather all_gather_object all_gather_into_tensor scatter reduce_scatter reduce_scatter_tensor "
         "send recv",
     ),
+    "torch.distributed.optim": {"ZeroRedundancyOptimizer": ZeroRedundancyOptimizer},
     "torch.nn": _PARALLEL,
     "torch.nn.parallel": _PARALLEL | {"DistributedDataParallel": DistributedDataParallel},
+    "torch.nn.parallel.data_parallel": _PARALLEL,
     "torch.nn.parallel.distributed": {"DistributedDataParallel": DistributedDataParallel},
-    "torch.utils": {},
+    "torch.onnx": _raising(NotImplementedError, _needs_pytorch("ONNX export"), "export")
+    | _returning(False, "is_in_onnx_export"),
     "torch.utils.data": {"DistributedSampler": DistributedSampler},
     "torch.utils.data.distributed": {"DistributedSampler": DistributedSampler},
     "torch.utils.tensorboard": {"SummaryWriter": SummaryWriter},
