@@ -171,3 +171,58 @@ def test_a_graph_in_a_gradient_does_not_leak():
     assert_close(x.grad, np.full(1000, np.e))
     del x
     assert tg.memory_stats()["live_bytes"] == before
+
+
+def test_hooks_see_and_replace_gradients_until_removed(device):
+    x, seen = leaf([1, 2], device), []
+    x.register_post_accumulate_grad_hook(lambda tensor: seen.append(tensor is x and tensor.grad.tolist()))
+    with x.register_hook(lambda grad: grad * 10):
+        (x * x).sum().backward()
+    (x * x).sum().backward()
+    assert seen == [[20, 40], [22, 44]]
+
+
+def test_a_hooks_exception_comes_out_unchanged():
+    hidden = leaf(1) * 2
+    hidden.register_hook(lambda grad: {}["missing"])
+    with pytest.raises(KeyError, match="missing"):
+        hidden.backward()
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_cycles_through_a_hook_are_collected_once_the_graph_is_gone(computed):
+    calls = []
+
+    def build():
+        x = leaf([1]) * 2 if computed else leaf([1])
+        x.register_hook(lambda grad: calls.append(x.shape))
+        return x.sum(), weakref.ref(x)
+
+    loss, alive = build()
+    gc.collect()
+    loss.backward()
+    del loss
+    gc.collect()
+    assert (calls, alive()) == ([(1,)], None)
+
+
+def test_a_retained_gradient_follows_an_in_place_edit(device):
+    x = leaf([1, 2], device)
+    hidden = x * 2
+    hidden.retain_grad()
+    hidden.mul_(3)
+    (hidden * 5).sum().backward()
+    assert (hidden.grad.tolist(), x.grad.tolist()) == ([5, 5], [30, 30])
+
+
+def test_backward_can_be_held_to_some_inputs():
+    a, b = leaf(2), leaf(3)
+    (a * b).backward(inputs=[a, a])
+    assert (a.grad.item(), b.grad) == (3, None)
+
+
+def test_detaching_in_place_cuts_the_history():
+    x = leaf(2)
+    carried = (x * x).detach_()
+    (carried * x).backward()
+    assert x.grad.item() == 4

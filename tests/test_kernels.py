@@ -128,6 +128,29 @@ def test_reductions(shape, device, rng):
         assert_close(tensor.argmax(dim), array.argmax(dim), 0)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (5, 1000), (3001, 2)], ids=str)
+def test_sorting_and_running_sums(shape, device, rng):
+    array = np.round(normal(rng, *shape) * 3)
+    for dim in (0, 1):
+        assert_close(leaf(array, device).cumsum(dim), array.cumsum(dim), 0)
+        assert_close(leaf(array, device).argsort(dim, descending=True), np.argsort(-array, dim, kind="stable"), 0)
+
+
+def test_scatter_keeps_the_last_of_repeated_indices(device, rng):
+    indices, expected = rng.integers(0, 50, 2500), np.zeros(60, int)
+    expected[indices] = np.arange(2500)
+    table = tg.zeros(60, dtype=tg.int64, device=device)
+    table[indices] = tg.arange(2500, device=device)
+    assert_close(table, expected, 0)
+
+
+def test_sine_cosine_and_remainder_stay_exact_for_large_arguments(device, rng):
+    x = (rng.choice([-1, 1], 5000) * np.geomspace(1e-3, 1e30, 5000)).astype(np.float32).astype(np.float64)
+    assert_close(leaf(x, device).sin(), np.sin(x), 2e-7)
+    assert_close(leaf(x, device).cos(), np.cos(x), 2e-7)
+    assert_close(leaf(x, device).fmod(0.75), np.fmod(x, 0.75), 0)
+
+
 def test_pointwise_across_blocks(device, rng):
     a, b = normal(rng, 37, 5, 211), normal(rng, 211, 1, 37)
     assert_close(leaf(a, device) * leaf(b, device).permute(2, 1, 0), a * b.transpose(2, 1, 0), 1e-7)
@@ -140,12 +163,15 @@ def test_pointwise_across_blocks(device, rng):
         (tg.tanh, np.tanh, -12, 12, 4e-7),
         (tg.erf, reference.erf, -6, 6, 4e-7),
         (tg.sigmoid, reference.sigmoid, -80, 80, 4e-7),
+        (tg.log1p, np.log1p, -0.99, 9, 5e-7),
+        (tg.expm1, np.expm1, -20, 20, 4e-7),
+        (tg.atan, np.arctan, -50, 50, 4e-7),
         (F.gelu, reference.gelu, -8, 8, 4e-6),
     ],
-    ids=["exp", "tanh", "erf", "sigmoid", "gelu"],
+    ids=["exp", "tanh", "erf", "sigmoid", "log1p", "expm1", "atan", "gelu"],
 )
 def test_relative_accuracy_holds_in_the_tails_and_near_zero(function, exact, low, high, relative, device):
-    tiny = np.geomspace(1e-20, 1, 500)
+    tiny = np.geomspace(1e-20, 0.9, 500)
     x = np.concatenate([np.linspace(low, high, 20_001), tiny, -tiny]).astype(np.float32).astype(np.float64)
     # WGSL allows its exp an error of 3 + 2|x| units in the last place.
     allowed = (

@@ -46,9 +46,10 @@ def test_threads_keep_their_own_graphs(device):
 
 
 def test_repeated_indices_add_up(device):
-    weight = leaf(np.zeros((3, 2)), device)
-    F.embedding(tg.tensor([1, 1, 2, 1], device=device), weight).sum().backward()
-    assert weight.grad.tolist() == [[0, 0], [3, 3], [1, 1]]
+    for lookup in (F.embedding, lambda ids, table: table[ids]):
+        weight = leaf(np.zeros((3, 2)), device)
+        lookup(tg.tensor([1, 1, 2, 1], device=device), weight).sum().backward()
+        assert weight.grad.tolist() == [[0, 0], [3, 3], [1, 1]]
 
 
 def test_broadcast_dimensions_are_summed(device):
@@ -234,3 +235,19 @@ def test_a_bad_id_is_an_index_error(bad, device):
 def test_a_bad_target_is_an_index_error(device):
     with pytest.raises(IndexError, match="target 3 is out of range for 3 classes"):
         F.cross_entropy(tg.ones(1, 3, device=device), tg.tensor([3], device=device)).item()
+
+
+def test_tied_weights_survive_saving_loading_moving_and_stepping(device, tmp_path):
+    def tied():
+        model = tg.nn.Sequential(tg.nn.Embedding(3, 2), tg.nn.Linear(2, 3, bias=False))
+        model[1].weight = model[0].weight
+        return model
+
+    saved, model = tied(), tied()
+    tg.save(saved.state_dict(), tmp_path / "tied.safetensors")
+    model.load_state_dict(tg.load(tmp_path / "tied.safetensors"))
+    (weight,) = model.to(device).parameters()
+    weight.grad = tg.ones_like(weight)
+    assert_close(tg.nn.utils.clip_grad_norm_([model[0].weight, model[1].weight], 10), math.sqrt(6))
+    tg.optim.AdamW(model.parameters(), lr=0.1, weight_decay=0).step()
+    assert_close(model[1].weight, saved[0].weight - 0.1)

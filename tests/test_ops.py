@@ -1,6 +1,7 @@
 """Every row of the op table against NumPy: values and gradients, on each device, layout and dtype."""
 
 import functools
+import inspect
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import reference
 import tapegrad as tg
 from helpers import assert_close, normal, values
 from op_table import ROWS
+from tapegrad.autograd._complex_step import vjp
+from tapegrad.nn import functional as F
 
 
 def rows(condition=lambda row: True):
@@ -60,6 +63,11 @@ def case(row, kind):
     return arrays, outputs, cotangents, grads
 
 
+def differentiable(row):
+    _, outputs, _, grads = case(row, "full")
+    return grads and any(map(is_float, outputs))
+
+
 def check_values(actual, expected, dtype, device, tolerance):
     for found, wanted in zip(as_list(actual), expected, strict=True):
         assert found.dtype == {"f": dtype, "b": tg.bool}.get(wanted.dtype.kind, found.dtype)
@@ -104,6 +112,24 @@ def test_broadcast_inputs(row, device):
     check_values(actual, expected_outputs(row, arrays), tg.float32, device, 1e-5)
 
 
+@rows(differentiable)
+def test_gradient_by_complex_step(row):
+    """Unlike differences, this has no cancellation, so it holds a float64 gradient to its last digits."""
+    arrays, _, cotangents, grads = case(row, "full")
+    tensors = [laid_out(array, "contiguous", "cpu", tg.float64).requires_grad_(is_float(array)) for array in arrays]
+
+    def floats(*inputs):
+        return tuple(output for output in as_list(row.function(*inputs)) if output.is_floating_point())
+
+    weights = [
+        tg.tensor(weight) for weight, output in zip(cotangents, case(row, "full")[1], strict=True) if is_float(output)
+    ]
+    exact = vjp(floats, tensors, weights)
+    found = tg.autograd.grad(floats(*tensors), [tensors[which] for which in grads], weights)
+    for which, grad in zip(grads, found, strict=True):
+        assert_close(grad, exact[which], 1e-13)
+
+
 @rows()
 def test_float64(row):
     # The bound is that of the central differences.
@@ -130,7 +156,7 @@ def test_integers(row, dtype, device):
     check_values(row.function(*tensors), expected_outputs(row, arrays), tg.float32, device, 1e-5)
 
 
-@rows(lambda row: case(row, "full")[3] and any(map(is_float, case(row, "full")[1])))
+@rows(differentiable)
 def test_second_derivative(row, device, rng):
     """The Hessian times a random direction, against differences of float64 gradients."""
     arrays, _, cotangents, grads = case(row, "full")
@@ -157,3 +183,27 @@ def test_second_derivative(row, device, rng):
     above, below = (gradients(shift, "cpu", tg.float64)[1] for shift in (1e-6, -1e-6))
     for found, high, low in zip(second, above, below, strict=True):
         assert_close(found, (high - low) / 2e-6, 3e-5)
+
+
+# What computes nothing from a tensor's values, or only draws random ones. Other files test these.
+NOT_OPS = """
+    allclose arange as_tensor backward bernoulli bernoulli_ best_device bfloat16 bool broadcast_shapes byte char compile
+    cpu cuda data_ptr detach detach_ dim double element_size empty empty_like equal exponential_ eye float from_dlpack
+    from_numpy full full_like get_default_device get_default_dtype get_num_threads get_rng_state half initial_seed
+    install_as_torch int is_contiguous is_floating_point is_grad_enabled is_inference_mode_enabled is_tensor item
+    linspace load logspace long manual_seed memory_stats multinomial ndimension nelement new new_empty new_full new_ones
+    new_tensor new_zeros normal normal_ numel numpy ones ones_like pin_memory promote_types rand rand_like randint
+    randint_like randn randn_like random_ randperm register_hook register_post_accumulate_grad_hook requires_grad_
+    retain_grad save seed set_default_dtype set_num_threads set_printoptions set_rng_state size squeeze_ storage_offset
+    stride t_ tensor to tolist transpose_ type type_as uniform_ unsqueeze_ zeros zeros_like
+"""
+
+
+def test_every_public_op_has_a_row():
+    public = [
+        *((tg, name) for name in tg.__all__),
+        *((F, name) for name in F.__all__),
+        *((tg.Tensor, name) for name in dir(tg.Tensor)),
+    ]
+    ops = {name for owner, name in public if not name.startswith("_") and inspect.isroutine(getattr(owner, name))}
+    assert ops - {name for row in ROWS for name in row.covers} == set(NOT_OPS.split())

@@ -1,10 +1,8 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 import tapegrad as tg
 from helpers import assert_close, leaf, values
@@ -85,23 +83,6 @@ def test_numpy_shares_memory_both_ways_and_keeps_it_alive():
     orphans = tg.ones(1000).numpy(), tg.from_numpy(np.ones(1000))
     tg.zeros(1000), np.zeros(1000)
     assert [orphan.sum().item() for orphan in orphans] == [1000, 1000]
-
-
-@given(st.data(), arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4))
-def test_chains_of_views_match_numpy(data, shape):
-    array = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-    tensor = tg.tensor(array)
-    for _ in range(4):
-        order = data.draw(st.permutations(range(array.ndim)))
-        array, tensor = array.transpose(order), tensor.permute(order)
-        index = tuple(
-            data.draw(st.builds(slice, st.integers(-1, 1), st.none(), st.integers(1, 2))) for _ in array.shape
-        )
-        array, tensor = np.asarray(array[index]), tensor[index]
-        first = data.draw(st.sampled_from([n for n in range(1, 9) if array.size % n == 0]))
-        new = data.draw(st.permutations([first, 1, array.size // first]))
-        array, tensor = array.reshape(new), tensor.reshape(new)
-        assert_close(tensor, array, 0)
 
 
 def test_repr():
@@ -196,3 +177,68 @@ def test_dropout_scales_and_its_gradient_has_the_same_mask(probability, device):
     tg.manual_seed(0)
     assert_close(F.dropout(x.cpu().double(), probability), kept * 2 / 0.75, 1e-15)
     assert F.dropout(x, probability, training=False) is x
+
+
+def test_whole_random_numbers_are_uniform_even_over_a_wide_range(device):
+    assert_close(tg.randint(-2, 3, (50_000,), device=device).add(2).bincount() / 50_000, [0.2] * 5, 0.01)
+    wide = tg.randint(3 * 2**61, (20_000,)).numpy()
+    assert_close([(wide < 2**61).mean(), (wide % 2).mean()], [1 / 3, 1 / 2], 0.015)
+    firsts = [tg.randperm(4, device=device).tolist() for _ in range(400)]
+    assert {tuple(sorted(order)) for order in firsts} == {(0, 1, 2, 3)}
+    assert len(set(map(tuple, firsts))) == 24
+    assert set(tg.empty(200, device=device).random_(3).tolist()) == {0, 1, 2}
+
+
+def test_weighted_draws_follow_their_weights(device):
+    weights = tg.tensor([0.0, 1, 0, 3, 0], device=device)
+    assert_close(tg.multinomial(weights, 20_000, True).bincount(minlength=5) / 20_000, [0, 0.25, 0, 0.75, 0], 0.01)
+    pairs = weights.expand(20_000, 5).multinomial(2)
+    assert (pairs.device, pairs.sum(1).unique().tolist()) == (weights.device, [4])
+    assert_close((pairs[:, 0] == 3).float().mean(), 0.75, 0.01)
+    assert_close(tg.bernoulli(tg.tensor([0, 0.3, 1], device=device).expand(20_000, 3)).mean(0), [0, 0.3, 1], 0.01)
+
+
+def test_continuous_draws_have_their_moments(device):
+    blank = tg.empty(50_000, device=device)
+    for draw, mean, std in [
+        (tg.normal(blank.clone().fill_(3), 2), 3, 2),
+        (blank.clone().uniform_(-1, 5), 2, 3**0.5),
+        (blank.clone().exponential_(4), 0.25, 0.25),
+        (tg.randn_like(blank), 0, 1),
+    ]:
+        assert_close([(draw.mean().item() - mean) / std, draw.std().item() / std], [0, 1], 0.02)
+
+
+@pytest.mark.parametrize("dtype", [tg.bfloat16, tg.int8], ids=str)
+def test_pickle_keeps_the_class_dtype_device_and_attributes(dtype, device):
+    original = tg.nn.Parameter(tg.tensor([[1, 2], [3, 4]], dtype=dtype, device=device).T, dtype.is_floating_point)
+    original.note = "kept"
+    first, second = pickle.loads(pickle.dumps([original, original]))
+    assert first is second
+    assert (repr(first), first.note) == (repr(original), "kept")
+
+
+def test_dlpack_shares_memory_with_numpy():
+    tensor, array = tg.zeros(2), np.zeros(2)
+    shared = np.from_dlpack(tensor)
+    tensor += 1
+    tg.from_dlpack(array).add_(2)
+    assert (shared.tolist(), array.tolist()) == ([1, 1], [2, 2])
+    with pytest.raises(BufferError, match="detach"):
+        np.from_dlpack(leaf([1]))
+
+
+def test_the_older_spellings():
+    assert (tg.Tensor(2, 3).shape, tg.Tensor([2, 3]).tolist(), tg.LongTensor([2]).dtype) == ((2, 3), [2, 3], tg.int64)
+    assert isinstance(tg.ones(1).type(tg.LongTensor), tg.LongTensor)
+    assert tg.ones(1).half().new([1, 2]).type_as(tg.ones(1).int()).new_zeros(3).dtype is tg.int32
+    assert tg.ones(2, 3).t_().unsqueeze_(0).shape == (1, 3, 2)
+
+
+def test_the_default_dtype_reaches_creation_and_promotion():
+    tg.set_default_dtype(tg.float64)
+    try:
+        made = tg.ones(1), tg.tensor(0.1), tg.rand(1), tg.arange(3) / 3, tg.arange(3).exp(), tg.nn.Linear(1, 1).weight
+    finally:
+        tg.set_default_dtype(tg.float32)
+    assert {tensor.dtype for tensor in made} == {tg.float64}

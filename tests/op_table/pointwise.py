@@ -6,7 +6,7 @@ import reference
 import tapegrad as tg
 from tapegrad.nn import functional as F
 
-from .row import Row, bools, fixed, positive
+from .row import Row, bools, fixed, positive, real
 
 
 def edited(method, *arguments, **options):
@@ -14,18 +14,30 @@ def edited(method, *arguments, **options):
     return lambda x, *others: getattr(x.clone(), method)(*others, *arguments, **options)
 
 
+def both(name, reference, *inputs, **options):
+    """Rows for a function and for its in-place method, if it has one."""
+    rows = [Row(name, getattr(tg, name), reference, *inputs, **options)]
+    if hasattr(tg.Tensor, f"{name}_"):
+        rows.append(Row(f"{name}_", edited(f"{name}_"), reference, *inputs))
+    return rows
+
+
+UNIT = real(3, 5, low=-0.875, high=0.875)
+DIVISORS = fixed([0.75, -1.25, 1.5, -0.5, 2.5])
+INTEGERS = fixed([[-7], [0], [12]]), fixed([3, -5, 12, 1])
+
 ROWS = [
-    Row("neg", tg.neg, np.negative, (3, 5), integer=True),
-    Row("abs", tg.abs, np.abs, (3, 5), integer=True),
-    Row("sign", tg.sign, np.sign, (3, 5), integer=True),
-    Row("relu", tg.relu, lambda x: np.maximum(x, 0), (3, 5), integer=True),
-    Row("sqrt", tg.sqrt, np.sqrt, positive(3, 5), integer=True),
-    Row("rsqrt", tg.rsqrt, lambda x: x**-0.5, positive(3, 5), integer=True),
-    Row("exp", tg.exp, np.exp, (3, 5)),
-    Row("log", tg.log, np.log, positive(3, 5), integer=True),
-    Row("tanh", tg.tanh, np.tanh, (3, 5), integer=True),
-    Row("erf", tg.erf, reference.erf, (3, 5)),
-    Row("sigmoid", tg.sigmoid, reference.sigmoid, (3, 5)),
+    *both("neg", np.negative, (3, 5), integer=True),
+    *both("abs", np.abs, (3, 5), integer=True),
+    *both("sign", np.sign, (3, 5), integer=True),
+    *both("relu", lambda x: np.maximum(x, 0), (3, 5), integer=True),
+    *both("sqrt", np.sqrt, positive(3, 5), integer=True),
+    *both("rsqrt", lambda x: x**-0.5, positive(3, 5), integer=True),
+    *both("exp", np.exp, (3, 5)),
+    *both("log", np.log, positive(3, 5), integer=True),
+    *both("tanh", np.tanh, (3, 5), integer=True),
+    *both("erf", reference.erf, (3, 5)),
+    *both("sigmoid", reference.sigmoid, (3, 5)),
     Row("gelu", F.gelu, reference.gelu, (3, 5)),
     Row("gelu: tanh", lambda x: F.gelu(x, approximate="tanh"), reference.gelu_tanh, (3, 5)),
     Row("isnan", tg.isnan, np.isnan, fixed([0.0, np.nan, np.inf])),
@@ -64,4 +76,86 @@ ROWS = [
     Row("copy_", edited("copy_"), lambda a, b: a * 0 + b, (3, 5), (5,), integer=True),
     Row("fill_", edited("fill_", 4), lambda a: a * 0 + 4, (3, 5), integer=True),
     Row("zero_", edited("zero_"), lambda a: a * 0, (3, 5), integer=True),
+    *(row for name in ("expm1", "sin", "cos", "sinh", "cosh", "exp2") for row in both(name, getattr(np, name), (3, 5))),
+    *(
+        row
+        for name in ("floor", "ceil", "trunc", "round", "square")
+        for row in both(name, getattr(np, name), (3, 5), integer=True)
+    ),
+    *(
+        row
+        for name in ("log1p", "log2", "log10", "reciprocal")
+        for row in both(name, getattr(np, name), positive(3, 5))
+    ),
+    *(row for name in ("asin", "acos", "atanh") for row in both(name, getattr(np, f"arc{name[1:]}"), UNIT)),
+    *both("tan", np.tan, UNIT),
+    *both("atan", np.arctan, real(3, 5, low=-4, high=4)),
+    *both("frac", lambda x: x - np.trunc(x), (3, 5)),
+    *both("logit", lambda x: np.log(x / (1 - x)), real(3, 5, low=0.125, high=0.875)),
+    Row("round: decimals", lambda x: x.round(decimals=1), lambda x: x.round(1), (3, 5)),
+    *both("atan2", np.arctan2, (3, 5), (5,)),
+    *both("logaddexp", np.logaddexp, (3, 5), (5,)),
+    *both("xlogy", lambda x, y: x * np.log(y), (3, 5), positive(5)),
+    *both("fmod", np.fmod, (3, 5), DIVISORS, integer=True),
+    *both("remainder", np.remainder, (3, 5), DIVISORS, integer=True),
+    *both("floor_divide", np.floor_divide, (3, 5), DIVISORS, integer=True),
+    Row(
+        "div: trunc",
+        lambda a, b: tg.div(a, b, rounding_mode="trunc"),
+        lambda a, b: np.trunc(a / b).astype(a.dtype),
+        (3, 5),
+        DIVISORS,
+        integer=True,
+    ),
+    Row("multiply", tg.multiply, np.multiply, (3, 5), (5,)),
+    Row("pow_", edited("pow_", 3), lambda x: x**3, (3, 5), integer=True),
+    Row(
+        "clamp clip",
+        lambda x: tg.clamp(x, -1, 1) + x.clip(max=0),
+        lambda x: x.clip(-1, 1) + x.clip(None, 0),
+        (3, 5),
+        integer=True,
+    ),
+    Row(
+        "clamp: tensor bounds",
+        lambda x, b: x.clamp(-b, b),
+        lambda x, b: x.clip(-b, b),
+        (3, 5),
+        fixed([0.5, 1, 1.5, 0.25, 2]),
+    ),
+    Row("clamp_ clip_", lambda x: x.clone().clamp_(min=-1).clip_(max=1), lambda x: x.clip(-1, 1), (3, 5)),
+    Row("clamp_min clamp_max", lambda x: x.clamp_min(-1).clamp_max(1), lambda x: x.clip(-1, 1), (3, 5)),
+    Row("clamp_min_ clamp_max_", lambda x: x.clone().clamp_min_(-1).clamp_max_(1), lambda x: x.clip(-1, 1), (3, 5)),
+    *both("lerp", lambda a, b, t: a + t * (b - a), (3, 5), (5,), (3, 1)),
+    Row("lerp: a number", lambda a, b: a.lerp(b, 0.75), lambda a, b: a + 0.75 * (b - a), (3, 5), (5,)),
+    *both("addcmul", lambda a, b, c: a + b * c, (3, 5), (5,), (3, 1)),
+    *both("addcdiv", lambda a, b, c: a + b / c, (3, 5), (5,), positive(3, 1)),
+    Row(
+        "nan_to_num nan_to_num_",
+        lambda x, odd: (x + odd.float().div(0).to(x.dtype).where(odd < 2, 0)).nan_to_num_(1, 2, 3).nan_to_num(),
+        lambda x, odd: np.where(odd == 2, x, np.choose(odd % 3, [1.0, 2, 3])),
+        *((3, 4), fixed([0, 1, -1, 2])),
+    ),
+    Row("masked_fill_", edited("masked_fill_", 7), lambda x, m: np.where(m, 7, x), (3, 5), bools(5)),
+    *(
+        row
+        for name in ("bitwise_and", "bitwise_or", "bitwise_xor")
+        for row in both(name, getattr(np, name), INTEGERS[1], fixed([6, 6, -6, 0]))
+    ),
+    Row("bitwise_not", lambda x, m: (~x, tg.bitwise_not(m)), lambda x, m: (~x, ~m), INTEGERS[1], bools(5)),
+    *(
+        Row(name, getattr(tg, name), getattr(np, name), INTEGERS[0], bools(5))
+        for name in ("logical_and", "logical_or", "logical_xor")
+    ),
+    Row("logical_not", tg.logical_not, np.logical_not, INTEGERS[0]),
+    *(
+        Row(name, getattr(tg, name), getattr(np, name), fixed([0.0, np.nan, np.inf, -np.inf]))
+        for name in ("isinf", "isfinite")
+    ),
+    Row(
+        "isclose",
+        lambda a, b: tg.isclose(a, b, rtol=0.2),
+        lambda a, b: np.isclose(a, b, rtol=0.2),
+        *(fixed([1.0, 1, np.inf, np.nan, 0]), fixed([1.125, 2, np.inf, np.nan, np.inf])),
+    ),
 ]

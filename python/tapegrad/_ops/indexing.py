@@ -135,21 +135,13 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     view, indices = _resolve(input, key)
-    if not is_tensor(value):
-        value = (
-            tensor(value, dtype=input.dtype)
-            if isinstance(value, np.ndarray | Sequence)
-            else _core.full((), value, input.dtype, None)
-        )
-    if (
-        value.ndim == 0
-        and value.device.type == "cpu"
-        and not value.requires_grad
-        and value.dtype is input.dtype
-        and not indices
-    ):
-        view.fill_(value.item())
-    elif not indices:
+    if isinstance(value, np.ndarray | Sequence):
+        value = tensor(value, dtype=input.dtype)
+    elif not is_tensor(value):
+        if not indices:
+            return _core.fill_(view, value)
+        value = _core.full((), value, input.dtype, None)
+    if not indices:
         view.copy_(_fitted(value, view._shape))
     elif len(indices) == 1 and value.ndim == 0 and _is_mask(mask := next(iter(indices.values()))):
         # No positions are needed, and so on a GPU no read-back.

@@ -146,8 +146,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         raise RuntimeError(f'div: rounding_mode must be None, "trunc" or "floor", not {rounding_mode!r}')
     rest = fmod(input, other).detach()
     if rest.is_floating_point():
-        # With no remainder to speak of, the plain quotient's infinity or NaN is the answer.
-        rest = WHERE.apply(rest.isnan(), 0, rest)
+        # With no remainder to speak of, the plain quotient stands; but an infinity's floor is NaN, as in Python.
+        rest = WHERE.apply(rest.isnan() & (rounding_mode == "trunc" or other == 0), 0, rest)
     quotient = EXACT_DIV.apply(input - widened(rest), other).to(rest.dtype)
     return quotient if rounding_mode == "trunc" else quotient - _overshoots(rest, other).to(rest.dtype)
 

@@ -40,11 +40,13 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DTypeLike = None) -> Tensor:
     """The product. Integers and bools multiply as int64."""
     dtype = dtype or (input.dtype if input.is_floating_point() else _core.int64)
+    if input.numel() == 0:
+        return (sum(input, dim, keepdim) + 1).to(dtype)
     rows = widened(input.to(dtype))
     rows = rows.flatten() if dim is None or input.ndim == 0 else rows.movedim(dim, -1)
     # By halves, which has the right gradient even where an element is 0.
     while rows.size(-1) != 1:
-        if rows.size(-1) % 2 or rows.size(-1) == 0:
+        if rows.size(-1) % 2:
             rows = _core.cat([rows, rows.new_ones(*rows._shape[:-1], 1)], -1)
         else:
             rows = operator.mul(*rows.chunk(2, -1))
