@@ -176,6 +176,7 @@ def test_what_is_missing_is_named():
         "import torch.fx",
         "from torch import _C",
         "import torch; torch.ops.load_library('_C.so')",
+        "try:\n    import torch.fx\nexcept ImportError as error:\n    raise RuntimeError('no model') from error",
         "import ctypes; ctypes.CDLL('libtorch_absent.so')",
     ],
 )

@@ -208,13 +208,24 @@ def _is_users_own(package: str) -> bool:
     return spec is not None and spec.origin is not None and not _is_installed(spec.origin, package)
 
 
+def _causes(error: BaseException | None) -> list[BaseException]:
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__
+    return chain
+
+
+def _is_about_pytorch(error: BaseException) -> bool:
+    return isinstance(error, ImportError | OSError | AttributeError) and bool(_SIGNS_OF_PYTORCH.search(str(error)))
+
+
 def _report(
     show: Callable[..., object], kind: type[BaseException], error: BaseException, trace: TracebackType | None
 ) -> None:
-    """Explains an uncaught error from a package that looked for PyTorch's libraries or metadata by itself."""
+    """Explains an uncaught error from a package that looked for PyTorch's files by itself, or wrapped our error."""
     show(kind, error, trace)
-    text = str(error)
-    if isinstance(error, ImportError | OSError) and _SIGNS_OF_PYTORCH.search(text) and _NEEDS_PYTORCH not in text:
+    if _NEEDS_PYTORCH not in str(error) and any(map(_is_about_pytorch, _causes(error))):
         packages = (_installed_package(frame) for frame, _ in traceback.walk_tb(trace))
         print(f"tapegrad: {_needs_pytorch(next(filter(None, packages), 'this code'))}", file=sys.stderr)
 
