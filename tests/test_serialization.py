@@ -1,9 +1,14 @@
+import argparse
 import collections
+import dataclasses
 import io
 import json
 import math
 import os
+import pathlib
 import pickle
+import sys
+import types
 import zipfile
 
 import numpy as np
@@ -106,6 +111,145 @@ def test_state_dicts_are_ordinary_safetensors_files_both_ways():
     assert {name: tensor.tolist() for name, tensor in loaded(safetensors.numpy.save(arrays)).items()} == expected
 
 
+Point = collections.namedtuple("Point", "x y")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Settings:
+    rate: float
+    layer: type = nn.ReLU
+
+
+def doubled(x):
+    return 2 * x
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(5, 4), nn.Linear(4, 5)
+        self.head.weight = self.embed.weight
+        self.body = nn.Sequential(*[nn.Linear(4, 4)] * 2, nn.BatchNorm1d(4))
+        self.activation, self.owners = nn.functional.relu, [self]
+
+    def forward(self, x):
+        return self.head(self.activation(self.body(self.embed(x))))
+
+
+def test_a_whole_model_comes_back_with_its_ties(device):
+    model, x = Model().to(device).eval(), tg.tensor([1, 4], device=device)
+    made = loaded(saved(model), weights_only=False)
+    assert (repr(made), made.training, made(x).tolist()) == (repr(model), False, model(x).tolist())
+    assert made.head.weight is made.embed.weight
+    assert made.body[0] is made.body[1]
+    assert made.owners[0] is made
+    made(x).sum().backward()
+    assert all(parameter.grad is not None for parameter in made.parameters())
+
+
+def test_layers_with_inner_parts_come_back():
+    layers = [nn.Transformer(4, 1, 1, 1, 4, activation="gelu"), nn.LSTM(2, 3), nn.Conv2d(1, 1, 1), nn.MaxPool2d(2)]
+    layers += [nn.CrossEntropyLoss(), nn.ParameterDict({"a": tg.ones(1)}), nn.ModuleDict({"a": nn.GELU()})]
+    assert repr(loaded(saved(layers), weights_only=False)) == repr(layers)
+
+
+def test_records_come_back_with_their_types():
+    records = [argparse.Namespace(out=pathlib.Path("a/b")), types.SimpleNamespace(a=[1]), Settings(0.1)]
+    records += [{Point(1, 2): Point(tg.ones(1), tg.tanh)}, nn.utils.rnn.pack_sequence([tg.ones(2)])]
+    assert repr(loaded(saved(records), weights_only=False)) == repr(records)
+
+
+def test_by_default_only_what_is_allowed_is_resolved():
+    data = saved(Model())
+    needed = [Model, nn.Embedding, nn.Linear, nn.Sequential, nn.BatchNorm1d, nn.functional.relu]
+    for missing in needed:
+        with (
+            tg.serialization.safe_globals(set(needed) - {missing}),
+            pytest.raises(pickle.UnpicklingError, match=rf"\.{missing.__name__},.*safe_globals.*weights_only=False"),
+        ):
+            loaded(data)
+    with tg.serialization.safe_globals(needed):
+        assert type(loaded(data, weights_only=True)) is Model
+
+
+def test_the_list_of_what_is_allowed():
+    tg.serialization.add_safe_globals([Point])
+    with tg.serialization.safe_globals([Point, Model]):
+        assert tg.serialization.get_safe_globals() == [Point, Model]
+    assert tg.serialization.get_safe_globals() == [Point]
+    tg.serialization.clear_safe_globals()
+    assert tg.serialization.get_safe_globals() == []
+    with pytest.raises(TypeError, match="a class, a function"):
+        tg.serialization.add_safe_globals(["Point"])
+
+
+@pytest.mark.parametrize("value", [doubled, len, pathlib.Path, tg.save])
+def test_other_functions_and_classes_must_always_be_allowed(value):
+    with pytest.raises(pickle.UnpicklingError, match=rf"{value.__name__}, which has not been allowed"):
+        loaded(saved(value), weights_only=False)
+    with tg.serialization.safe_globals([value]):
+        assert loaded(saved(value)) is value
+
+
+def doubling_hook(module, inputs, output):
+    return 2 * output
+
+
+def test_a_hook_is_kept():
+    layer = nn.Identity()
+    layer.register_forward_hook(doubling_hook)
+    with tg.serialization.safe_globals([nn.Identity, doubling_hook]):
+        assert loaded(saved(layer))(tg.ones(1)).item() == 2
+
+
+def test_a_class_can_stand_in_under_the_saved_name_if_its_fields_agree():
+    name = f"{__name__}.Point"
+    with tg.serialization.safe_globals([(collections.namedtuple("Moved", "x y"), name)]):
+        assert repr(loaded(saved(Point(1, 2)))) == "Moved(x=1, y=2)"
+    swapped = tg.serialization.safe_globals([(collections.namedtuple("Swapped", "y x"), name)])
+    with swapped, pytest.raises(RuntimeError, match="has the fields"):
+        loaded(saved(Point(1, 2)))
+
+
+def instance(module, name):
+    return ["object", [module, name], None, [], ["dict", [["a", 1]]]]
+
+
+def test_no_method_of_a_stored_class_is_called(monkeypatch):
+    calls = []
+    names = ["new", "init", "setstate", "reduce_ex", "setattr", "getattribute", "hash", "eq", "index"]
+    methods = {f"__{name}__": lambda *_, name=name: calls.append(name) for name in names}
+    monkeypatch.setitem(globals(), "Watched", type("Watched", (nn.Module,), methods))
+    node = instance(__name__, "Watched")
+    made = loaded(with_metadata(1, node), weights_only=False)
+    assert object.__getattribute__(made, "a") == 1
+    for structure in ["set", [node]], ["dict", [[["tuple", [node]], 1]]], ["Size", [node]]:
+        with pytest.raises(RuntimeError, match=r"as a key|Size"):
+            loaded(with_metadata(1, structure), weights_only=False)
+    assert calls == []
+
+
+def test_nothing_is_imported_and_no_other_class_is_built(monkeypatch, tmp_path):
+    (tmp_path / "unimported.py").write_text("from tapegrad.nn import Identity")
+    monkeypatch.syspath_prepend(tmp_path)
+    lazy, asked = types.ModuleType("lazy"), []
+    lazy.__getattr__ = asked.append
+    lazy.Finalized = type("Finalized", (nn.Module,), {"__del__": lambda self: asked.append("del")})
+    monkeypatch.setitem(sys.modules, "lazy", lazy)
+    for name in ("unimported", "Identity"), ("lazy", "Layer"), ("lazy", "Finalized"), ("zipfile", "ZipFile"):
+        with pytest.raises(pickle.UnpicklingError, match=".".join(name)):
+            loaded(with_metadata(1, instance(*name)), weights_only=False)
+    assert ("unimported" in sys.modules, asked) == (False, [])
+    with tg.serialization.safe_globals([zipfile.ZipFile]), pytest.raises(pickle.UnpicklingError, match="rebuilt"):
+        loaded(with_metadata(1, instance("zipfile", "ZipFile")))
+
+
+def test_allowing_a_class_does_not_open_a_pytorch_file_to_it():
+    data = torch_file(pickle.dumps(argparse.Namespace(a=1), 2)[2:-1])
+    with tg.serialization.safe_globals([argparse.Namespace]), pytest.raises(pickle.UnpicklingError, match="Namespace"):
+        loaded(data, weights_only=False)
+
+
 def looped():
     items = []
     items.append(items)
@@ -115,8 +259,10 @@ def looped():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: {"runs": [0, nn.Linear(1, 1)]}, r"obj\['runs'\]\[1\] is of the type Linear.*state_dict"),
-        (lambda: {"f": len}, r"obj\['f'\]"),
+        (lambda: {"runs": [0, tg.optim.SGD([leaf([1])])]}, r"obj\['runs'\]\[1\] is of the type SGD.*state_dict"),
+        (lambda: {Settings(1): 2}, "__hash__"),
+        (lambda: dataclasses.make_dataclass("Output", [], bases=(dict,))(), "of the type Output"),
+        (lambda: {"f": lambda: 0}, r"obj\['f'\].*top level"),
         (lambda: np.array([None]), "array of object"),
         (looped, "inside itself"),
     ],

@@ -1,4 +1,4 @@
-"""Saving and loading nested tensors and plain values. No file can make `load` run code."""
+"""Saving and loading nested tensors, plain values and objects. No file can make `load` run code."""
 
 from .files import load, save
 

@@ -10,6 +10,7 @@ from typing import IO, Any, TypeAlias
 from .. import _core
 from .._ops.arguments import refuse
 from . import native, torch_files
+from .names import NotAllowed, Resolver
 from .placement import MapLocation, Placement
 from .unpickler import Refused
 
@@ -45,6 +46,7 @@ def save(
 ) -> None:
     """Writes nested dicts, lists, tuples and sets of tensors and plain values as one safetensors file.
 
+    Modules, namespaces, named tuples and dataclasses are stored as their class's name and their attributes.
     A path is replaced atomically. Nothing is pickled, so the arguments that tune PyTorch's format have no work to do.
     """
     refuse("save", pickle_module=None if pickle_module is pickle else pickle_module)
@@ -70,16 +72,21 @@ def load(
     Tensors go back to the device that they were saved from, unless `map_location` says otherwise. It is a device, a
     dict from device names to others, or a function of a CPU tensor and its device's name. No code from the file is
     run, whatever `weights_only` says.
+
+    The classes and functions that `save` named must be allowed with `serialization.safe_globals`. Besides those,
+    `weights_only=False` takes tapegrad's tensor functions, and the classes of modules, namespaces, named tuples and
+    dataclasses that are already imported. Objects get their attributes back without any of their methods being called.
     """
     refuse("load", pickle_module=None if pickle_module is pickle else pickle_module, **pickle_load_args)
     _check_file("load", f, "read")
+    place, resolver = Placement(map_location), Resolver(takes_imported=weights_only is False)
     if isinstance(f, str | os.PathLike):
         with Path(f).open("rb") as file:
-            return _read(file, os.fspath(f), f, Placement(map_location))
-    return _read(io.BytesIO(f.read()), str(getattr(f, "name", "the file object")), None, Placement(map_location))
+            return _read(file, os.fspath(f), f, place, resolver)
+    return _read(io.BytesIO(f.read()), str(getattr(f, "name", "the file object")), None, place, resolver)
 
 
-def _read(file: IO[bytes], name: str, path: str | os.PathLike[str] | None, place: Placement) -> Any:
+def _read(file: IO[bytes], name: str, path: str | os.PathLike[str] | None, place: Placement, resolver: Resolver) -> Any:
     start = file.read(64)
     file.seek(0)
     if not start:
@@ -87,11 +94,13 @@ def _read(file: IO[bytes], name: str, path: str | os.PathLike[str] | None, place
     try:
         if start[8:9] == b"{":
             stored = _core.safetensors_from_bytes(file.read(), "it") if path is None else _core.load_safetensors(path)
-            return native.decode(*stored, place)
+            return native.decode(*stored, place, resolver)
         if start.startswith(b"PK\x03\x04"):
             return torch_files.read_zip(file, place)
         if torch_files.is_legacy(start):
             return torch_files.read_legacy(io.BytesIO(file.read()), place)
+    except NotAllowed as error:
+        raise pickle.UnpicklingError(f"cannot load {name}: {error}") from None
     except Refused as error:
         raise pickle.UnpicklingError(
             f"cannot load {name}: it holds {error}, and tapegrad loads only tensors and plain values, running no code "

@@ -2,13 +2,15 @@
 
 The metadata has the format's version, and the structure as JSON. There None, booleans, strings and ordinary numbers
 stand for themselves, and anything else is a list: its kind, then its contents. A tensor is stored under the keys that
-lead to it, joined by dots, so a saved state dict is also an ordinary safetensors file.
+lead to it, joined by dots, so a saved state dict is also an ordinary safetensors file. An object is its
+class's name and its attributes, and a class or a function is its name.
 """
 
 import json
 import math
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from .._ops.arguments import Size
 from .._ops.exchange import from_numpy
 from .._tensor import Tensor
 from ..nn.parameter import Parameter
+from . import objects
+from .names import FUNCTIONS, Resolver, is_known_by_name, name_of
 from .placement import Placement
 from .values import DTYPES, NUMPY_KINDS, array_from, numpy_dtype
 
@@ -31,6 +35,8 @@ _DEEPEST = 100
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, Size)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter, defaultdict)}
 _FACTORIES: dict[str | None, Any] = {None: None} | {kind.__name__: kind for kind in (list, dict, set, int, float)}
+_FILE_PATHS: dict[str, Any] = {"Path": Path, "PurePosixPath": PurePosixPath, "PureWindowsPath": PureWindowsPath}
+_FILE_PATH_NAMES = {type(kind()): name for name, kind in _FILE_PATHS.items()}
 
 _Path = tuple[object, ...]
 
@@ -51,6 +57,7 @@ class _Encoder:
         self.tensors: dict[str, Tensor] = {}
         self._stored: dict[Hashable, tuple[str, list[int]]] = {}
         self._numbers: dict[Tensor, int] = {}
+        self._object_numbers: dict[int, int] = {}
 
     def store(self, tensor: Tensor, path: _Path) -> str:
         name = wanted = ".".join(map(str, path)).encode(errors="backslashreplace").decode()[:1000] or "tensor"
@@ -75,11 +82,30 @@ class _Encoder:
             raise _unsavable(f"inside itself, or nested over {_DEEPEST} deep", path[:4], "Flatten it")
         if isinstance(value, Tensor):
             return self._tensor(value, path)
+        if kind in (set, frozenset, *_MAPPINGS.values()) and any(map(objects.hashes_with_own_code, value)):
+            raise _unsavable("keyed by objects with a __hash__ or __eq__ of their own", path, "Convert it to a list")
         if kind in _COLLECTIONS.values():
             return [kind.__name__, [self.node(item, (*path, index)) for index, item in enumerate(value)]]
         if kind in _MAPPINGS.values():
             return self._mapping(value, path)
+        if objects.is_storable(kind):
+            return self._object(value, path)
+        if isinstance(value, (type, *FUNCTIONS)):
+            if not (isinstance(value, type) or is_known_by_name(value)):
+                advice = "Define it with def, at the top level of a module"
+                raise _unsavable(f"{value.__qualname__}, a function that its name does not lead to", path, advice)
+            return ["global", *name_of(value)]
         return self._other(value, path)
+
+    def _object(self, value: Any, path: _Path) -> Any:
+        if id(value) in self._object_numbers:
+            return ["object_again", self._object_numbers[id(value)]]
+        fields = objects.tuple_fields(type(value))
+        # A tuple exists only after its items, but any object exists before its attributes, which may lead back to it.
+        items = [self.node(tuple.__getitem__(value, at), (*path, field)) for at, field in enumerate(fields or ())]
+        if fields is None:
+            self._object_numbers[id(value)] = len(self._object_numbers)
+        return ["object", name_of(type(value)), fields, items, self._mapping(objects.attributes_of(value), path)]
 
     def _mapping(self, value: Any, path: _Path) -> Any:
         pairs = [[self.node(key, (*path, key)), self.node(item, (*path, key))] for key, item in value.items()]
@@ -107,6 +133,8 @@ class _Encoder:
             return ["complex", repr(value)]
         if kind in (bytes, bytearray):
             return [kind.__name__, self._store_bytes(value, path)]
+        if kind in _FILE_PATH_NAMES:
+            return ["path", _FILE_PATH_NAMES[kind], str(value)]
         if kind is _core.dtype:
             return ["dtype", value._name]
         if kind is _core.device:
@@ -121,7 +149,8 @@ class _Encoder:
         advice = (
             "Save its state_dict(), and restore that with load_state_dict()"
             if hasattr(value, "state_dict")
-            else "A file holds only tensors, numbers, strings, bytes, arrays, and dicts, lists, tuples and sets of them"
+            else "A file holds only tensors, numbers, strings, bytes, arrays, paths, classes and functions, "
+            f"in dicts, lists, tuples, sets, {objects.KINDS}"
         )
         raise _unsavable(f"of the type {kind.__qualname__}", path, advice)
 
@@ -143,9 +172,16 @@ def encode(value: object) -> tuple[dict[str, Tensor], dict[str, str]]:
     return encoder.tensors, metadata
 
 
+def _size(node: object) -> int:
+    if type(node) is not int:
+        raise ValueError("it has a Size of something other than integers")
+    return node
+
+
 class _Decoder:
-    def __init__(self, tensors: dict[str, Tensor], place: Placement) -> None:
-        self._unread, self._place = tensors, place
+    def __init__(self, tensors: dict[str, Tensor], place: Placement, resolver: Resolver) -> None:
+        self._unread, self._place, self._resolver = tensors, place, resolver
+        self._objects: list[object] = []
         self._placed: dict[str, Tensor] = {}
         self._made: list[Tensor] = []
         self._readers: dict[str, Callable[..., Any]] = {
@@ -161,6 +197,10 @@ class _Decoder:
             "tensor": lambda *fields: self._tensor(False, *fields),
             "parameter": lambda *fields: self._tensor(True, *fields),
             "again": self._made.__getitem__,
+            "path": lambda kind, text: _FILE_PATHS[kind](text),
+            "global": resolver.find,
+            "object": self._object,
+            "object_again": self._objects.__getitem__,
         }
 
     def take_bytes(self, name: str) -> bytes:
@@ -172,13 +212,29 @@ class _Decoder:
             return node
         kind, *fields = node
         if kind in _COLLECTIONS:
-            return _COLLECTIONS[kind]([self.value(item) for item in fields[0]])
+            read = {"set": self._key, "frozenset": self._key, "Size": _size}.get(kind, self.value)
+            return _COLLECTIONS[kind]([read(item) for item in fields[0]])
         if kind in _MAPPINGS:
-            items = {self.value(key): self.value(item) for key, item in fields[0]}
+            items = {self._key(key): self.value(item) for key, item in fields[0]}
             return defaultdict(_FACTORIES[fields[1]], items) if kind == "defaultdict" else _MAPPINGS[kind](items)
         if kind not in self._readers:
             raise ValueError(f"it has a value of the unknown kind {kind!r}")
         return self._readers[kind](*fields)
+
+    def _key(self, node: Any) -> Any:
+        key = self.value(node)
+        if objects.hashes_with_own_code(key):
+            raise ValueError(f"it has a {type(key).__name__} as a key, and hashing that would run code")
+        return key
+
+    def _object(self, name: list[str], fields: list[str] | None, items: list[Any], attributes: list[Any]) -> object:
+        made = objects.blank(self._resolver.storable_class(*name), fields, [self.value(item) for item in items])
+        if fields is None:
+            self._objects.append(made)
+        if attributes[0] != "dict" or any(type(key) is not str for key, _ in attributes[1]):
+            raise ValueError(f"the attributes of its {name[1]} are not a dict with names for keys")
+        objects.fill(made, self.value(attributes))
+        return made
 
     def _tensor(self, is_parameter: bool, name: str, dims: list[int], device: str, requires_grad: bool) -> Tensor:
         if name not in self._placed:
@@ -191,11 +247,11 @@ class _Decoder:
         return self._made[-1]
 
 
-def decode(tensors: dict[str, Tensor], metadata: dict[str, str], place: Placement) -> Any:
+def decode(tensors: dict[str, Tensor], metadata: dict[str, str], place: Placement, resolver: Resolver) -> Any:
     """What `encode` was given; or, of any other safetensors file, its tensors by name."""
     if _VERSION_KEY not in metadata:
         return {name: place(tensor, "cpu") for name, tensor in tensors.items()}
     if int(metadata[_VERSION_KEY]) > FORMAT_VERSION:
         raise ValueError(f"its format is version {metadata[_VERSION_KEY]}, so it needs a newer tapegrad")
-    decoder = _Decoder(tensors, place)
+    decoder = _Decoder(tensors, place, resolver)
     return decoder.value(json.loads(metadata.get(_STRUCTURE_KEY) or decoder.take_bytes(_STRUCTURE_KEY)))

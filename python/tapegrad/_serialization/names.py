@@ -1,0 +1,137 @@
+"""Classes and functions by name, and which of them `load` may hand out. Nothing is imported or called."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from inspect import getattr_static
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, TypeAlias
+
+from ..nn import functional, init
+from ..nn.modules._call_hooks import Hook
+from .objects import KINDS, is_storable
+
+_Entry: TypeAlias = Callable[..., Any] | tuple[Callable[..., Any], str]
+# A module's name, and a qualified name in it.
+_Name: TypeAlias = tuple[str, str]
+
+FUNCTIONS = (FunctionType, BuiltinFunctionType)
+# What a module keeps its hooks in, which no caller could know to allow.
+_HOOK_PARTS = (object, Hook)
+
+_allowed: dict[_Entry, None] = {}
+
+
+class NotAllowed(Exception):
+    """Says what a file names that `load` may not resolve, and the cure."""
+
+
+def _checked(entries: Iterable[_Entry]) -> list[_Entry]:
+    listed = list(entries)
+    for entry in listed:
+        named = isinstance(entry, tuple) and len(entry) == 2 and callable(entry[0]) and isinstance(entry[1], str)
+        if not (named or callable(entry)):
+            raise TypeError(f"a safe global is a class, a function, or a pair of one and its name, not {entry!r}")
+    return listed
+
+
+def add_safe_globals(safe_globals: Iterable[_Entry]) -> None:
+    """Lets `load` resolve these classes and functions. A pair gives one the dotted name that it has in the file."""
+    _allowed.update(dict.fromkeys(_checked(safe_globals)))
+
+
+def get_safe_globals() -> list[_Entry]:
+    """What has been allowed."""
+    return list(_allowed)
+
+
+def clear_safe_globals() -> None:
+    """Forgets what has been allowed."""
+    _allowed.clear()
+
+
+@contextlib.contextmanager
+def safe_globals(safe_globals: Iterable[_Entry]) -> Iterator[None]:
+    """`add_safe_globals` for the length of a `with` block."""
+    added = [entry for entry in _checked(safe_globals) if entry not in _allowed]
+    add_safe_globals(added)
+    try:
+        yield
+    finally:
+        for entry in added:
+            _allowed.pop(entry, None)
+
+
+@functools.cache
+def _own_functions() -> dict[_Name, Any]:
+    """The tensor functions under their public names. Those that touch files or run scripts are not among them."""
+    package = sys.modules["tapegrad"]
+    return {
+        (module.__name__, name): value
+        for module in (functional, init, package)
+        for name in module.__all__
+        if isinstance(value := vars(module).get(name), FUNCTIONS)
+        and (module is not package or str(value.__module__).startswith("tapegrad._ops."))
+    }
+
+
+def _imported(name: _Name) -> Any:
+    """Looks only in namespaces, since a module's or a class's attribute hooks may import."""
+    found: Any = sys.modules.get(name[0])
+    for part in name[1].split("."):
+        if not issubclass(type(found), ModuleType | type):
+            return None
+        found = getattr_static(found, part, None)
+    return found.__func__ if type(found) is staticmethod else found
+
+
+def name_of(value: Any) -> _Name:
+    if isinstance(value, FUNCTIONS):
+        for name, function in _own_functions().items():
+            if function is value:
+                return name
+    return str(getattr(value, "__module__", None)), getattr(value, "__qualname__", "")
+
+
+def is_known_by_name(function: object) -> bool:
+    """Lambdas and closures are not: many with different behaviour share a name."""
+    name = name_of(function)
+    return name in _own_functions() or _imported(name) is function
+
+
+class Resolver:
+    """Finds what the caller allowed and, with `takes_imported`, the storable classes that are already imported."""
+
+    def __init__(self, takes_imported: bool) -> None:
+        self._takes_imported = takes_imported
+        self._allowed: dict[str, Any] = {}
+        for entry in (*_HOOK_PARTS, *_allowed):
+            value, name = entry if isinstance(entry, tuple) else (entry, ".".join(name_of(entry)))
+            self._allowed[name] = value
+
+    def find(self, module: str, qualified: str) -> Any:
+        name, dotted = (module, qualified), ".".join((module, qualified))
+        if dotted in self._allowed:
+            return self._allowed[dotted]
+        found = _own_functions().get(name) or _imported(name)
+        # A finalizer would run on attributes that the file chose.
+        is_harmless = name in _own_functions() or (
+            issubclass(type(found), type) and is_storable(found) and getattr_static(found, "__del__", None) is None
+        )
+        if is_harmless and self._takes_imported:
+            return found
+        allow = f"pass it to tapegrad.serialization.add_safe_globals([{qualified.rpartition('.')[2]}])"
+        if found is None:
+            raise NotAllowed(
+                f"it names {dotted}, which is not found among the imported modules, and load imports nothing. "
+                f"Import or define it first, and if you trust it, {allow}"
+            )
+        other_cure = ", or load with weights_only=False" if is_harmless else ""
+        raise NotAllowed(f"it names {dotted}, which has not been allowed. If you trust it, {allow}{other_cure}")
+
+    def storable_class(self, module: str, qualified: str) -> type:
+        found: type = self.find(module, qualified)
+        if not (issubclass(type(found), type) and is_storable(found)):
+            raise NotAllowed(f"it holds an instance of {module}.{qualified}, but only {KINDS} can be rebuilt")
+        return found
