@@ -9,6 +9,7 @@ import tapegrad as tg
 from helpers import assert_close, values
 from tapegrad import nn
 from tapegrad.autograd import gradcheck
+from tapegrad.nn.utils import rnn
 
 
 def sigmoid(x):
@@ -110,6 +111,38 @@ def test_a_state_that_would_broadcast_is_refused():
         nn.GRU(3, 4)(tg.ones(5, 2, 3), tg.ones(1, 1, 4))
     with pytest.raises(RuntimeError, match=r"\(2, 4\) and \(2, 4\).*\(2, 4\) and \(1, 4\)"):
         nn.LSTMCell(3, 4)(tg.ones(2, 3), (tg.ones(2, 4), tg.ones(1, 4)))
+
+
+def test_packing_drops_the_padding_and_padding_puts_it_back(device):
+    packed = rnn.pack_padded_sequence(
+        tg.tensor([[1, 9, 9], [2, 3, 4], [5, 6, 9]], device=device), [1, 3, 2], True, False
+    )
+    assert [part.tolist() for part in packed] == [[2, 5, 1, 3, 6, 4], [3, 2, 1], [1, 2, 0], [2, 0, 1]]
+    padded, lengths = rnn.pad_packed_sequence(packed, True, -1, 4)
+    assert (padded.tolist(), lengths.tolist()) == ([[1, -1, -1, -1], [2, 3, 4, -1], [5, 6, -1, -1]], [1, 3, 2])
+    assert [part.device.type for part in (*packed, lengths)] == [device, "cpu", device, device, "cpu"]
+    assert [part.dtype for part in packed.cpu().float()] == [tg.float32, *[tg.int64] * 3]
+    assert rnn.PackedSequence(*packed[:3]).unsorted_indices.tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
+def test_a_packed_batch_gives_what_each_sequence_gives_alone(kind, device):
+    layer = getattr(nn, kind)(3, 4, 2, bidirectional=True).to(device)
+    sequences = [tg.randn(length, 3, device=device) for length in (2, 4, 1)]
+    output, state = layer(rnn.pack_sequence(sequences, enforce_sorted=False))
+    for index, found in enumerate(rnn.unpack_sequence(output)):
+        alone, its_state = layer(sequences[index])
+        assert_close(values(found), values(alone), 1e-5)
+        assert_close(values(hidden(state)[:, index]), values(hidden(its_state)), 1e-5)
+
+
+def test_lengths_that_do_not_fit_the_data_are_refused():
+    for lengths in [4, 1], [3]:
+        with pytest.raises(RuntimeError, match="lengths"):
+            rnn.pack_padded_sequence(tg.ones(3, 2), lengths, enforce_sorted=False)
+    for use in rnn.pad_packed_sequence, nn.GRU(2, 2):
+        with pytest.raises(RuntimeError, match="batch_sizes"):
+            use(rnn.PackedSequence(tg.ones(3, 2), tg.tensor([1, 2])))
 
 
 def reference_attention(layer, query, key, value, mask):

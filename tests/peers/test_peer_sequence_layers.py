@@ -82,6 +82,45 @@ def test_recurrent_layers(kind, extra, options, layout, device, draw):
     assert repr(build(tg.nn)) == repr(build(torch.nn))
 
 
+def packing(nn, layer, lengths, batch_first):
+    """The layer between packing and padding, with what passes between them among its outputs."""
+
+    class Packing(nn.Module):
+        def forward(self, x, state):
+            packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first, lengths[0] == max(lengths))
+            output, state = self.layer(packed, state)
+            padded, found = nn.utils.rnn.pad_packed_sequence(output, batch_first, -2.0, 7)
+            assert (found.tolist(), output.batch_sizes.tolist()) == (lengths, [3, 2, 2, 1])
+            return packed.data, output.data, padded, state
+
+    made = Packing()
+    made.layer = layer
+    return made
+
+
+@pytest.mark.parametrize(("lengths", "batch_first"), [([4, 3, 1], False), ([1, 4, 3], False), ([3, 1, 4], True)])
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "bidirectional": True}])
+@pytest.mark.parametrize(("kind", "extra"), [("RNN", {}), ("GRU", {}), ("LSTM", {}), ("LSTM", {"proj_size": 3})])
+def test_packed_sequences(kind, extra, options, lengths, batch_first, device, draw):
+    def build(nn):
+        return packing(nn, getattr(nn, kind)(6, 4, batch_first=batch_first, **options, **extra), lengths, batch_first)
+
+    x, layers = draw(3, 5, 6) if batch_first else draw(5, 3, 6), 4 if options else 1
+    state = (draw(layers, 3, extra.get("proj_size", 4)), draw(layers, 3, 4)) if kind == "LSTM" else draw(layers, 3, 4)
+    compare(build, device, x, state)
+    compare(build, device, x, None)
+
+
+def test_pack_sequence(draw):
+    arrays = [draw(length, 2, 3) for length in (2, 5, 1, 2)]
+    ours, theirs = (t.nn.utils.rnn.pack_sequence(list(map(t.tensor, arrays)), False) for t in (tg, torch))
+    assert [part.tolist() for part in ours] == [part.tolist() for part in theirs]
+
+
+def pack(library, lengths, shape=(3, 2, 4)):
+    return library.nn.utils.rnn.pack_padded_sequence(library.ones(shape), lengths)
+
+
 @pytest.mark.parametrize("batch", [(), (2,)])
 @pytest.mark.parametrize(
     ("kind", "options"),
@@ -173,6 +212,11 @@ def test_signatures(name):
         assert parameters_of(ours.forward) == parameters_of(theirs.forward)
 
 
+@pytest.mark.parametrize("name", torch.nn.utils.rnn.__all__)
+def test_signatures_for_packing(name):
+    assert parameters_of(getattr(tg.nn.utils.rnn, name)) == parameters_of(getattr(torch.nn.utils.rnn, name))
+
+
 def attend(library, key=(3, 2, 8), **options):
     return library.nn.MultiheadAttention(8, 2)(library.ones(3, 2, 8), library.ones(key), library.ones(key), **options)
 
@@ -193,6 +237,17 @@ def attend(library, key=(3, 2, 8), **options):
         lambda t: t.nn.TransformerEncoderLayer(8, 2, activation="swish"),
         lambda t: t.nn.Transformer(8, 2, 1, 1, 8)(t.ones(3, 2, 8), t.ones(3, 1, 8)),
         lambda t: t.nn.Transformer(8, 2, 1, 1, 8)(t.ones(3, 2, 8), t.ones(3, 2, 7)),
+        lambda t: pack(t, [1, 3]),
+        lambda t: pack(t, [3, 0]),
+        lambda t: pack(t, [3]),
+        lambda t: pack(t, [], (3, 0)),
+        lambda t: t.nn.utils.rnn.pack_sequence([]),
+        lambda t: t.nn.utils.rnn.PackedSequence(t.ones(3)),
+        lambda t: t.nn.utils.rnn.pad_packed_sequence(pack(t, [3, 1]), total_length=2),
+        lambda t: t.nn.GRU(3, 2)(pack(t, [3, 1])),
+        lambda t: t.nn.GRU(4, 2)(pack(t, [3, 1], (3, 2))),
+        lambda t: t.nn.GRU(4, 2)(pack(t, [3, 1]).double()),
+        lambda t: t.nn.GRU(4, 2)(pack(t, [3, 1]), t.ones(1, 3, 2)),
         lambda t: t.nn.LSTM(3, 0),
         lambda t: t.nn.LSTM(3, 4.0),
         lambda t: t.nn.LSTM(3, 4, 2, 0.5),

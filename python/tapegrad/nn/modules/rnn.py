@@ -15,12 +15,15 @@ from ..._tensor import Tensor
 from .. import functional as F
 from .. import init
 from ..parameter import Parameter
+from ..utils.rnn import PackedSequence, _batch_sizes
 from .module import Module
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 
 # The hidden state, followed in an LSTM by the cell state.
 _State: TypeAlias = tuple[Tensor, ...]
+# The dimension of time in a padded batch, or the number of rows at each step of a packed one.
+_Layout: TypeAlias = int | list[int]
 
 
 def _tanh_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
@@ -63,6 +66,10 @@ def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
     if nonlinearity not in ("tanh", "relu"):
         raise error(f'the nonlinearity must be "tanh" or "relu", not {nonlinearity!r}')
     return f"RNN_{nonlinearity.upper()}"
+
+
+def _reordered(state: _State, order: Tensor | None) -> _State:
+    return state if order is None else tuple(part.index_select(1, order) for part in state)
 
 
 class _Recurrent(Module):
@@ -190,41 +197,70 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: no kernel needs the weights in one buffer."""
 
-    def _sweep(self, sequence: Tensor, state: _State, suffix: str, time: int) -> tuple[Tensor, _State]:
+    def _sweep(self, sequence: Tensor, state: _State, suffix: str, layout: _Layout) -> tuple[Tensor, _State]:
         """One layer in one direction: its output at every step, and its last state."""
         weight_ih, weight_hh = (getattr(self, f"weight_{part}{suffix}") for part in ("ih", "hh"))
         bias_ih, bias_hh = (getattr(self, f"bias_{part}{suffix}") if self.bias else None for part in ("ih", "hh"))
         projection = getattr(self, f"weight_hr{suffix}") if self.proj_size else None
         step, order, outputs = _MODES[self.mode].step, -1 if suffix.endswith("reverse") else 1, []
-        for from_input in F.linear(sequence, weight_ih, bias_ih).unbind(time)[::order]:
+        from_inputs, is_packed = F.linear(sequence, weight_ih, bias_ih), isinstance(layout, list)
+        steps = from_inputs.split(layout) if isinstance(layout, list) else from_inputs.unbind(layout)
+        for from_input in steps[::order]:
+            waiting: _State = ()
+            # Sequences that have ended, or that in reverse have not begun, keep their state.
+            if is_packed and (rows := len(from_input)) < len(state[0]):
+                state, waiting = tuple(part[:rows] for part in state), tuple(part[rows:] for part in state)
             state = step(from_input, F.linear(state[0], weight_hh, bias_hh), state)
             if projection is not None:
                 state = (F.linear(state[0], projection), *state[1:])
             outputs.append(state[0])
-        return stack(outputs[::order], time), state
+            if waiting:
+                state = tuple(cat(parts) for parts in zip(state, waiting, strict=True))
+        return cat(outputs[::order]) if isinstance(layout, list) else stack(outputs[::order], layout), state
 
-    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
-        """The last layer's output at every step, and each layer's last state: for an LSTM, a (hidden, cell) pair."""
-        self._check_input(input, 3)
-        name, weight = type(self).__name__, self.weight_ih_l0
-        # The complex step's values promote the weights that they meet.
-        if input.dtype is not weight.dtype and _core.complex128 not in (input.dtype, weight.dtype):
-            raise ValueError(f"{name}: the input is {input.dtype._name}, but the weights are {weight.dtype._name}")
-        time = 1 if self.batch_first and input.ndim == 3 else 0
-        if input.size(time) == 0:
-            raise RuntimeError(f"{name}: the sequence must have at least one step, but the input is {input._shape}")
-        leading = (len(self._all_weights), *([input.size(1 - time)] if input.ndim == 3 else []))
-        sizes = [self.proj_size or self.hidden_size, *([self.hidden_size] if self.mode == "LSTM" else [])]
-        initial = self._initial_state(input, hx, [(*leading, size) for size in sizes])
+    def _layers(self, input: Tensor, initial: _State, layout: _Layout) -> tuple[Tensor, _State]:
         starts, ends = zip(*(part.unbind(0) for part in initial), strict=True), []
         for layer in range(self.num_layers):
             if layer:
                 input = F.dropout(input, self.dropout, self.training)
-            sweeps = [self._sweep(input, next(starts), suffix, time) for suffix in self._suffixes(layer)]
+            sweeps = [self._sweep(input, next(starts), suffix, layout) for suffix in self._suffixes(layer)]
             input = cat([output for output, _ in sweeps], -1) if self.bidirectional else sweeps[0][0]
             ends += [state for _, state in sweeps]
-        last = tuple(stack(parts) for parts in zip(*ends, strict=True))
-        return input, last if self.mode == "LSTM" else last[0]
+        return input, tuple(stack(parts) for parts in zip(*ends, strict=True))
+
+    def _start(self, input: Tensor, hx: Any, batch: Sequence[int]) -> _State:
+        """Every layer's first state, for an input whose dtype fits the weights."""
+        name, weight = type(self).__name__, self.weight_ih_l0
+        # The complex step's values promote the weights that they meet.
+        if input.dtype is not weight.dtype and _core.complex128 not in (input.dtype, weight.dtype):
+            raise ValueError(f"{name}: the input is {input.dtype._name}, but the weights are {weight.dtype._name}")
+        sizes = [self.proj_size or self.hidden_size, *([self.hidden_size] if self.mode == "LSTM" else [])]
+        return self._initial_state(input, hx, [(len(self._all_weights), *batch, size) for size in sizes])
+
+    def _run_padded(self, input: Tensor, hx: Any) -> tuple[Tensor, _State]:
+        self._check_input(input, 3)
+        name, time = type(self).__name__, 1 if self.batch_first and input.ndim == 3 else 0
+        if input.size(time) == 0:
+            raise RuntimeError(f"{name}: the sequence must have at least one step, but the input is {input._shape}")
+        return self._layers(input, self._start(input, hx, [input.size(1 - time)] if input.ndim == 3 else []), time)
+
+    def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, _State]:
+        name = type(self).__name__
+        if input.data.ndim != 2:
+            raise RuntimeError(f"{name}: packed data must be 2-d, but is {input.data._shape}")
+        self._check_input(input.data, 2)
+        sizes = _batch_sizes(name, input)
+        initial = _reordered(self._start(input.data, hx, sizes[:1]), input.sorted_indices)
+        output, last = self._layers(input.data, initial, sizes)
+        return input._replace(data=output), _reordered(last, input.unsorted_indices)
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        """The last layer's output at every step, and each layer's last state: for an LSTM, a (hidden, cell) pair.
+
+        A packed input gives a packed output, and each sequence's state at its own end.
+        """
+        output, last = self._run_packed(input, hx) if isinstance(input, PackedSequence) else self._run_padded(input, hx)
+        return output, last if self.mode == "LSTM" else last[0]
 
 
 class RNN(RNNBase):
