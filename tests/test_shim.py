@@ -57,6 +57,7 @@ def test_every_form_of_import_gives_tapegrads_own_objects():
         assert not hasattr(torch, "IS_REAL") and torch.Tensor is tg.Tensor and torch.float is tg.float32
         assert Linear is nn.Linear is nn.modules.linear.Linear is tg.nn.Linear and DataParallel is nn.DataParallel
         assert torch.random.manual_seed is tg.manual_seed
+        assert type(nn.MultiheadAttention(4, 1).out_proj) is nn.modules.linear.NonDynamicallyQuantizableLinear
         assert F is nn.functional and F.relu is tg.nn.functional.relu
         assert DataLoader is torch.utils.data.DataLoader is tg.utils.data.DataLoader
         assert Normal is tg.distributions.Normal and lr_scheduler.StepLR is tg.optim.lr_scheduler.StepLR

@@ -27,7 +27,7 @@ from typing import Any, NoReturn, Self, SupportsFloat, TypeVar
 from . import _core, _runtime
 from ._ops import random
 from ._ops.arguments import refuse
-from .nn import Module
+from .nn import Linear, Module
 
 __all__ = ["install_as_torch"]
 
@@ -623,6 +623,8 @@ _BOILERPLATE: dict[str, dict[str, Any]] = {
     ),
     "torch.distributed.optim": {"ZeroRedundancyOptimizer": ZeroRedundancyOptimizer},
     "torch.nn": _PARALLEL,
+    # The class of MultiheadAttention's `out_proj`, which scripts list in `safe_globals`.
+    "torch.nn.modules.linear": {"NonDynamicallyQuantizableLinear": Linear},
     "torch.nn.parallel": _PARALLEL | {"DistributedDataParallel": DistributedDataParallel},
     "torch.nn.parallel.data_parallel": _PARALLEL,
     "torch.nn.parallel.distributed": {"DistributedDataParallel": DistributedDataParallel},
