@@ -65,12 +65,15 @@ def test(*arguments: str) -> None:
     # In release mode, to share the wheel's build. A missing adapter is reported by the tests themselves.
     cargo_test = ("cargo", "test", "--release", "--locked")
     run(*cargo_test, "-p", "tapegrad", "-p", "tapegrad-kernels")
+    # AVX-512's lanes and tiles, on whatever CPU this is.
+    run(*cargo_test, "-p", "tapegrad-kernels", "--features", "emulated-avx512", "--test", "plain_loops")
     run(PYTHON, "-m", "pytest", *arguments)
 
 
 def lint() -> None:
-    run("cargo", "fmt", "--all", "--check")
-    run("cargo", "clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings")
+    for workspace in (ROOT, ROOT / "benchmarks" / "crates"):
+        run("cargo", "fmt", "--all", "--check", cwd=workspace)
+        run("cargo", "clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings", cwd=workspace)
     run(PYTHON, "-m", "ruff", "check")
     run(PYTHON, "-m", "ruff", "format", "--check")
     run(PYTHON, "-m", "mypy")
