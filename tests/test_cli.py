@@ -229,3 +229,9 @@ def test_token_ids_do_not_wrap():
 def test_one_more_token_than_the_context_is_one_window():
     inputs, targets = Windows(np.arange(9, dtype=np.uint8), 8).random(2, seed=0, step=1)
     assert (inputs.tolist(), targets.tolist()) == ([list(range(8))] * 2, [list(range(1, 9))] * 2)
+
+
+def test_the_readmes_training_loop_learns(capsys):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    exec(readme.partition("```python")[2].partition("```")[0], {})
+    assert float(capsys.readouterr().out.split()[-1]) < 0.1

@@ -1,5 +1,6 @@
 """Faults that similar libraries have shipped, each with its right answer."""
 
+import copy
 import math
 import os
 import threading
@@ -251,3 +252,82 @@ def test_tied_weights_survive_saving_loading_moving_and_stepping(device, tmp_pat
     assert_close(tg.nn.utils.clip_grad_norm_([model[0].weight, model[1].weight], 10), math.sqrt(6))
     tg.optim.AdamW(model.parameters(), lr=0.1, weight_decay=0).step()
     assert_close(model[1].weight, saved[0].weight - 0.1)
+
+
+def test_a_list_of_one_element_tensors_is_a_vector():
+    assert tg.tensor([tg.tensor([1.0]), tg.tensor([[2.0]]), 3.0]).tolist() == [1, 2, 3]
+    assert tg.tensor([tg.tensor(1.0).bfloat16()]).dtype is tg.bfloat16
+
+
+def test_a_list_of_index_lists_is_a_tuple(device):
+    x = tg.arange(9, device=device).view(3, 3)
+    assert x[[[0, 1], [1, 2]]].tolist() == [1, 5]
+
+
+def test_a_float_fill_leaves_other_integers_exact(device):
+    x = tg.tensor([2**24 + 1, 1], device=device)
+    x[tg.tensor([False, True])] = tg.tensor(0.0)
+    assert x.tolist() == [2**24 + 1, 0]
+
+
+def test_narrow_composites_round_once(device):
+    def half(value):
+        return tg.tensor([value], device=device).half()
+
+    assert half(0.0).addcdiv(half(1e-4), half(1e-4), value=-1e-4).tolist() == half(-1e-4).tolist()
+    assert half(0.0).addcmul(half(256.0), half(2**-10), value=512).tolist() == [128]
+    assert half(-6e4).lerp(half(6e4), 0.25).tolist() == [-3e4]
+    assert (half(0.1) == tg.tensor(0.1)).item()
+    assert tg.empty(20_000, device=device).half().uniform_(1, 2).max().item() < 2
+
+
+def test_a_view_from_no_grad_cannot_hide_a_later_gradient():
+    base, x = tg.zeros(3), leaf([1, 1, 1])
+    with tg.no_grad():
+        view = base[:2]
+    base.add_(x)
+    for differentiate in (tg.autograd.backward, lambda loss: tg.autograd.grad(loss, x)):
+        with pytest.raises(RuntimeError, match="made under no_grad"):
+            differentiate(view.sum() + x.sum())
+
+
+def test_counts_do_not_take_their_weights_dtype(device):
+    assert tg.zeros(300, device=device).long().bincount(tg.ones(300, device=device).bool()).tolist() == [300]
+
+
+def test_composite_maths_at_its_edges():
+    assert (10.0 ** tg.arange(12).double()).log10().tolist() == list(range(12))
+    assert [f(tg.tensor(89.0)).item() for f in (tg.sinh, tg.cosh)] == pytest.approx([math.sinh(89)] * 2, rel=1e-6)
+    y = leaf([0, INF, 0])
+    angle = tg.atan2(y, tg.tensor([0, INF, -0.0]))
+    angle[0].backward()
+    assert_close(angle, [0, math.pi / 4, math.pi])
+    assert y.grad[0].item() == 0
+
+
+def test_numpys_other_integers_are_widened():
+    assert [
+        tg.from_numpy(np.array([top], kind)).item() for top, kind in ((65535, "u2"), (-5, "i2"), (2**32 - 1, "u4"))
+    ] == [65535, -5, 2**32 - 1]
+
+
+def test_a_copied_model_has_no_stale_gradients():
+    layer = tg.nn.Linear(1, 1)
+    layer(tg.ones(1)).backward()
+    assert copy.deepcopy(layer).weight.grad is None
+
+
+def test_a_leaf_made_inside_a_checkpoint_is_not_silently_left_out():
+    made = []
+
+    def function(x):
+        made.append(leaf(2))
+        return x * made[-1]
+
+    with pytest.raises(RuntimeError, match="checkpoint"):
+        tg.utils.checkpoint.checkpoint(function, leaf(3)).backward()
+
+
+def test_an_absurd_pooling_size_is_refused_at_once():
+    with pytest.raises(RuntimeError, match="at most"):
+        F.adaptive_avg_pool1d(tg.ones(3, 3), 2**62)

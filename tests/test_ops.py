@@ -194,8 +194,8 @@ NOT_OPS = """
     linspace load logspace long manual_seed memory_stats multinomial ndimension nelement new new_empty new_full new_ones
     new_tensor new_zeros normal normal_ numel numpy ones ones_like pin_memory promote_types rand rand_like randint
     randint_like randn randn_like random_ randperm register_hook register_post_accumulate_grad_hook requires_grad_
-    retain_grad save seed set_default_dtype set_num_threads set_printoptions set_rng_state size squeeze_ storage_offset
-    stride t_ tensor to tolist transpose_ type type_as uniform_ unsqueeze_ zeros zeros_like
+    retain_grad save seed set_default_dtype set_num_threads set_printoptions set_rng_state size storage_offset
+    stride tensor to tolist type type_as uniform_ zeros zeros_like
 """
 
 

@@ -14,7 +14,8 @@ import pytest
 import tapegrad as tg
 from helpers import python
 from tapegrad._cli import main
-from tapegrad._shim import _VERSION, SummaryWriter, _masked_crc32c
+from tapegrad._shim import _VERSION
+from tapegrad._tensorboard import SummaryWriter, _masked_crc32c
 
 
 @pytest.fixture(autouse=True)

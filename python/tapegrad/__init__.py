@@ -4,7 +4,7 @@ import importlib as _importlib
 import math as _math
 import typing as _typing
 
-from . import autograd, gpu, models, nn, optim
+from . import autograd, gpu, linalg, models, nn, optim
 from ._core import (
     __version__,
     bfloat16,
@@ -60,6 +60,7 @@ from ._ops.gather import (
     index_copy,
     index_fill,
     index_select,
+    masked_scatter,
     masked_select,
     nonzero,
     scatter,
@@ -68,7 +69,7 @@ from ._ops.gather import (
 )
 from ._ops.indexing import index_put
 from ._ops.limits import finfo, iinfo
-from ._ops.linalg import addmm, baddbmm, bmm, cdist, dot, matmul, mm, mv, outer, trace
+from ._ops.linalg import addmm, baddbmm, bmm, cdist, dot, matmul, mm, mv, outer, tensordot, trace
 from ._ops.logic import (
     allclose,
     bitwise_and,
@@ -184,10 +185,13 @@ from ._ops.reduction import (
     max,
     mean,
     min,
+    nanmean,
+    nansum,
     norm,
     prod,
     softmax,
     std,
+    std_mean,
     sum,
     var,
     var_mean,
@@ -217,7 +221,20 @@ from ._ops.shapes import (
     unsqueeze,
     vstack,
 )
-from ._ops.sorting import argsort, bincount, cumprod, cumsum, diff, median, sort, topk, unique
+from ._ops.sorting import (
+    argsort,
+    bincount,
+    bucketize,
+    cumprod,
+    cumsum,
+    diff,
+    isin,
+    median,
+    searchsorted,
+    sort,
+    topk,
+    unique,
+)
 from ._runtime import best_device, compile, get_default_device, get_num_threads, memory_stats, set_num_threads
 from ._tensor import Tensor
 from .autograd.grad_mode import (
@@ -233,17 +250,18 @@ half, float, double, int, long = float16, float32, float64, int32, int64
 preserve_format, contiguous_format = memory_format
 e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 clip, concat, concatenate, multiply, swapaxes = clamp, cat, cat, mul, transpose
+true_divide, relu_ = div, Tensor.relu_
 is_floating_point, numel = Tensor.is_floating_point, Tensor.numel
 
 # These load on first use, which keeps the import quick.
 if _typing.TYPE_CHECKING:
-    from . import distributions, utils
+    from . import distributions, serialization, utils
     from ._serialization import load, save
     from ._shim import install_as_torch
 else:
 
     def __getattr__(name):
-        if name in ("distributions", "utils"):
+        if name in ("distributions", "serialization", "utils"):
             return _importlib.import_module(f".{name}", __name__)
         if module := {"load": "._serialization", "save": "._serialization", "install_as_torch": "._shim"}.get(name):
             return getattr(_importlib.import_module(module, __name__), name)
@@ -299,6 +317,7 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_tensors",
     "broadcast_to",
+    "bucketize",
     "cat",
     "cdist",
     "ceil",
@@ -384,10 +403,12 @@ __all__ = [
     "is_tensor",
     "isclose",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "le",
     "lerp",
+    "linalg",
     "linspace",
     "load",
     "log",
@@ -407,6 +428,7 @@ __all__ = [
     "lt",
     "manual_seed",
     "masked_fill",
+    "masked_scatter",
     "masked_select",
     "matmul",
     "max",
@@ -427,6 +449,8 @@ __all__ = [
     "mv",
     "nan",
     "nan_to_num",
+    "nanmean",
+    "nansum",
     "narrow",
     "ne",
     "neg",
@@ -456,6 +480,7 @@ __all__ = [
     "randperm",
     "reciprocal",
     "relu",
+    "relu_",
     "remainder",
     "repeat_interleave",
     "reshape",
@@ -465,8 +490,10 @@ __all__ = [
     "save",
     "scatter",
     "scatter_add",
+    "searchsorted",
     "seed",
     "select",
+    "serialization",
     "set_default_dtype",
     "set_grad_enabled",
     "set_num_threads",
@@ -484,6 +511,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "std_mean",
     "sub",
     "sum",
     "swapaxes",
@@ -492,12 +520,14 @@ __all__ = [
     "tan",
     "tanh",
     "tensor",
+    "tensordot",
     "tile",
     "topk",
     "trace",
     "transpose",
     "tril",
     "triu",
+    "true_divide",
     "trunc",
     "uint8",
     "unbind",

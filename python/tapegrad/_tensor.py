@@ -55,6 +55,7 @@ class Tensor(_core.TensorBase):
     __module__ = "tapegrad"
     # NumPy's scalars and arrays leave mixed arithmetic to this class.
     __array_priority__ = 1000
+    _COPIES_GRAD = True
 
     def __new__(cls, *arguments: Any, device: DeviceLike = None) -> Self:
         """The old constructor: `Tensor(2, 3)` takes sizes, and `Tensor([2, 3])` data."""
@@ -93,10 +94,14 @@ class Tensor(_core.TensorBase):
         return self._address or self._storage_id + self.storage_offset() * self.dtype.itemsize
 
     @property
+    def nbytes(self) -> builtins.int:
+        return self.numel() * self.dtype.itemsize
+
+    @property
     def is_cpu(self) -> builtins.bool:
         return self.device.type == "cpu"
 
-    is_cuda = is_sparse = False
+    is_cuda = is_mps = is_sparse = False
     ndimension = dim
     nelement = _core.TensorBase.numel
 
@@ -171,6 +176,9 @@ class Tensor(_core.TensorBase):
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where the condition is true, and `other` elsewhere."""
         return pointwise.where(condition, self, other)
+
+    def ravel(self) -> Tensor:
+        return self.contiguous().view(self.numel())
 
     def view_as(self, other: Tensor) -> Tensor:
         return _core.view(self, other._shape)
@@ -267,7 +275,9 @@ class Tensor(_core.TensorBase):
         if not self.is_leaf:
             raise RuntimeError("only a leaf tensor can be deep-copied: use detach().clone() for a computed one")
         made = memo[id(self)] = _core.TensorBase.__new__(type(self), self.detach().clone())
-        made.requires_grad, made.grad = self.requires_grad, copy.deepcopy(self.grad, memo)
+        made.requires_grad = self.requires_grad
+        if self._COPIES_GRAD:
+            made.grad = copy.deepcopy(self.grad, memo)
         made.__dict__.update(copy.deepcopy(self.__dict__, memo))
         return made
 
@@ -438,6 +448,7 @@ class Tensor(_core.TensorBase):
     index_fill = gather.index_fill
     index_select = gather.index_select
     masked_select = gather.masked_select
+    masked_scatter = gather.masked_scatter
     nonzero = gather.nonzero
     scatter = gather.scatter
     scatter_add = gather.scatter_add
@@ -543,10 +554,12 @@ class Tensor(_core.TensorBase):
     uniform_ = random.uniform_
 
     diag = rearrange.diag
+    fill_diagonal_ = rearrange.fill_diagonal_
     repeat_interleave = rearrange.repeat_interleave
     roll = rearrange.roll
     tril = rearrange.tril
     triu = rearrange.triu
+    unfold = rearrange.unfold
 
     all = reduction.all
     amax = reduction.amax
@@ -560,6 +573,8 @@ class Tensor(_core.TensorBase):
     max = reduction.max
     mean = reduction.mean
     min = reduction.min
+    nanmean = reduction.nanmean
+    nansum = reduction.nansum
     norm = reduction.norm
     prod = reduction.prod
     softmax = reduction.softmax

@@ -158,4 +158,5 @@ ROWS = [
         lambda a, b: np.isclose(a, b, rtol=0.2),
         *(fixed([1.0, 1, np.inf, np.nan, 0]), fixed([1.125, 2, np.inf, np.nan, np.inf])),
     ),
+    Row("true_divide", tg.true_divide, np.divide, (3, 5), positive(5)),
 ]

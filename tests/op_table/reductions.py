@@ -99,4 +99,23 @@ ROWS = [
         fixed([[4, -1, 4, 0], [0, 7, 4, 2], [1, 1, 1, 1]]),
     ),
     Row("bincount", lambda x: tg.bincount(x, minlength=2), lambda x: np.bincount(x, minlength=2), fixed([4, 0, 4])),
+    method("std_mean", lambda x: (x.std(0, ddof=1), x.mean(0)), 0),
+    Row(
+        "nansum nanmean",
+        lambda x, m: (x.masked_fill(m, np.nan).nansum(1), x.masked_fill(m, np.nan).nanmean(1)),
+        lambda x, m: (x[:, ~m].sum(1), x[:, ~m].mean(1)),
+        *((3, 4), fixed([False, True, False, False])),
+    ),
+    Row(
+        "searchsorted bucketize isin",
+        lambda known, x: (tg.searchsorted(known, x), tg.bucketize(x, known, right=True), tg.isin(x, known)),
+        lambda known, x: (np.searchsorted(known, x), np.searchsorted(known, x, "right"), np.isin(x, known)),
+        *(fixed([1, 3, 3, 4, 8]), fixed([[0, 3], [5, 9], [8, 1], [4, 2]])),
+    ),
+    Row(
+        "norm: linalg",
+        lambda x: (tg.linalg.norm(x), tg.linalg.vector_norm(x, 1, 1)),
+        lambda x: (np.linalg.norm(x), abs(x).sum(1)),
+        (2, 4),
+    ),
 ]

@@ -272,4 +272,21 @@ ROWS = [
     einsum("ii,ij", (3, 3), (3, 2)),
     einsum("...qd,...kd,k->...q", (2, 1, 3, 4), (2, 2, 4), (2,)),
     einsum("ab,c->ca", (3, 2), (4,)),
+    Row("ravel", lambda x: x.ravel(), np.ravel, (3, 4)),
+    Row("unfold: of a dimension", lambda x: x.unfold(0, 2, 2), lambda x: np.stack([x[0:4:2], x[1:5:2]], -1), (5, 3)),
+    Row("fill_diagonal_", lambda x: x.clone().fill_diagonal_(7), lambda x: np.where(np.eye(len(x), 4), 7, x), (3, 4)),
+    Row("masked_scatter", tg.masked_scatter, lambda x, m, y: put(x, m, y[: m.sum()]), (2, 4), bools(2, 4), (8,)),
+    Row(
+        "tensordot",
+        lambda a, b: tg.tensordot(a, b, ([0, 2], [1, 0])),
+        lambda a, b: np.tensordot(a, b, ([0, 2], [1, 0])),
+        (2, 3, 4),
+        (4, 2, 5),
+    ),
+    Row(
+        "unsqueeze_ squeeze_ transpose_ t_",
+        lambda x: (x * 2).unsqueeze_(0).transpose_(0, 1).squeeze_(1).t_(),
+        lambda x: 2 * x.T,
+        (3, 4),
+    ),
 ]

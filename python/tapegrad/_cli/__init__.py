@@ -38,7 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         print(f"tapegrad: {error or 'out of memory'}. Try a smaller --batch-size or --context", file=sys.stderr)
         return 1
-    except (InputError, OSError) as error:
+    except OSError as error:
+        print(f"tapegrad: {f'{error.filename}: {error.strerror}' if error.filename else error}", file=sys.stderr)
+        return 1
+    except InputError as error:
         print(f"tapegrad: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

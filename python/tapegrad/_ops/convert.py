@@ -44,9 +44,12 @@ def to(
     device: DeviceLike = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The tensor with another dtype or device, or itself if nothing changes. Gradients flow back through it."""
     dtype, device = destination(arguments, dtype, device)
+    if memory_format is MemoryFormat.contiguous_format:
+        input = contiguous(input)
     if dtype in (None, input.dtype) and device in (None, input.device):
         return _core.clone(input) if copy else input
     return _core.to(input, dtype or input.dtype, device or input.device)
@@ -107,11 +110,7 @@ def relaid(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     name = f"{function.__name__}_"
 
     def method(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-        if input.requires_grad:
-            raise RuntimeError(
-                f"{name}: a tensor that requires a gradient cannot change shape in place: use {name[:-1]}()"
-            )
-        input.data = function(input, *arguments, **keywords)
+        _core.become_view(input, function(input, *arguments, **keywords))
         return input
 
     return named(name, f"`{function.__name__}`, in place.", method)

@@ -23,10 +23,12 @@ def leaf(made: Tensor, requires_grad: bool) -> Tensor:
     return made
 
 
-def _plain(data: Any, found: set[type]) -> Any:
+def _plain(data: Any, found: set[object]) -> Any:
     """Nested data with its tensors as arrays. `found` gets the types of the innermost items."""
     if is_tensor(data):
-        data = host_values(data)
+        found.add(data.dtype)
+        # As in PyTorch, a tensor of one element counts as a number.
+        return host_values(data).reshape(() if data.numel() == 1 else data._shape)
     if not isinstance(data, list | tuple | range):
         found.add(data.dtype.type if isinstance(data, np.ndarray) else type(data))
         return data
@@ -49,14 +51,14 @@ def tensor(
     if is_tensor(data):
         source, device = data.detach(), device or data.device
     else:
-        found: set[type] = set()
+        found: set[object] = set()
         array = np.array(_plain(data, found), order="C")
         if array.dtype.kind in "OuU" and found <= {bool, int} and found:
             raise OverflowError("tensor: an integer in the data does not fit int64")
-        source = from_numpy(
-            array if dtype is None or array.dtype.kind not in "iu" else array.astype(np.int64, copy=False)
-        )
-        if dtype is None and source.dtype is _core.float64 and np.float64 not in found:
+        source = from_numpy(array)
+        if dtype is None and found == {_core.bfloat16}:
+            dtype = _core.bfloat16
+        if dtype is None and source.dtype is _core.float64 and not found & {np.float64, _core.float64}:
             dtype = get_default_dtype()
         if dtype in (_core.uint8, _core.int8, _core.int32) and array.size and found <= {bool, int, float}:
             # Python's numbers must fit; only arrays wrap around.

@@ -32,11 +32,16 @@ _OUR_TYPES = {theirs: ours for ours, theirs in _NUMPY_TYPES.items()}
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     """A tensor on the array's own memory.
 
-    It is a copy only if the array is read-only, misaligned, byte-swapped or negatively strided.
+    It is a copy only if the array is read-only, misaligned, byte-swapped or negatively strided, or if it has an
+    integer type that tapegrad lacks, which is widened.
     """
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, but got {type(ndarray).__name__}")
     array, native = np.asarray(ndarray), ndarray.dtype.newbyteorder("=")
+    if native not in _OUR_TYPES and native.kind in "iu":
+        if array.size and array.max() >= 2**63:
+            raise OverflowError("an integer in the array does not fit int64")
+        return from_numpy(array.astype(np.int32 if native.itemsize == 2 else np.int64))
     if native not in _OUR_TYPES:
         known = ", ".join(map(str, _OUR_TYPES))
         raise TypeError(f"cannot convert a NumPy array of {array.dtype}: use astype() to make it one of {known}")

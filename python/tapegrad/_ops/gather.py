@@ -147,3 +147,10 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     classes = int(tensor.max()) + 1 if num_classes == -1 else num_classes
     checked = _checked("one_hot", tensor, max(classes, 0))
     return (checked.unsqueeze(-1) == _core.arange(classes, tensor.device)).long()
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with `source`'s first elements, in order, where the mask is true."""
+    input, mask = broadcast_tensors(input, mask)
+    positions = nonzero(mask.flatten()).flatten()
+    return input.flatten().index_copy(0, positions, source.flatten().narrow(0, 0, len(positions))).view(input._shape)

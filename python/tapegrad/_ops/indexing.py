@@ -37,6 +37,10 @@ def _plain(item: Any) -> Any:
     return item if item.ndim else int(item)
 
 
+def _is_whole_index(item: Any) -> bool:
+    return item is None or item is ... or is_tensor(item) or isinstance(item, slice | Sequence | np.ndarray)
+
+
 def _is_mask(item: Any) -> bool:
     return is_tensor(item) and item.dtype is _core.bool_
 
@@ -53,6 +57,9 @@ def _sliced(input: Tensor, dim: int, item: slice) -> Tensor:
 
 def _resolve(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic indices give, and the tensors that index its dimensions. A mask stands at its first."""
+    # PyTorch reads a short list of sequences, tensors or slices as a tuple.
+    if isinstance(key, list) and len(key) < 32 and any(map(_is_whole_index, key)):
+        key = tuple(key)
     items = [_plain(item) for item in key] if isinstance(key, tuple) else [_plain(key)]
     taken = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
     if taken > input.ndim:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import _core
@@ -80,3 +82,16 @@ def trace(input: Tensor) -> Tensor:
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     """The distance between each row of one matrix and each of another, from their differences."""
     return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
+
+
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
+    """Sums products over `a`'s last and `b`'s first `dims` dimensions, or over two lists of dimensions."""
+    mine, theirs = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    count = len(mine)
+    if count:
+        a, b = a.movedim(list(mine), list(range(-count, 0))), b.movedim(list(theirs), list(range(len(theirs))))
+    rows, inner, columns = a._shape[: a.ndim - count], a._shape[a.ndim - count :], b._shape[count:]
+    if len(theirs) != count or inner != b._shape[:count]:
+        raise RuntimeError(f"tensordot: the summed dimensions have the sizes {inner} and {b._shape[: len(theirs)]}")
+    depth = math.prod(inner)
+    return (a.reshape(math.prod(rows), depth) @ b.reshape(depth, math.prod(columns))).view(rows + columns)

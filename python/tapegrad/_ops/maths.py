@@ -58,18 +58,23 @@ def frac(input: Tensor) -> Tensor:
     return input - trunc(input)
 
 
+def _log_to_base(input: Tensor, base: float) -> Tensor:
+    """Exact at the base's whole powers."""
+    estimate = input.log() / math.log(base)
+    whole = estimate.detach().round()
+    return estimate + where(base**whole == input, whole - estimate.detach(), 0).nan_to_num()
+
+
 @_in_floats
 def log2(input: Tensor) -> Tensor:
-    """The logarithm to base 2, exact at powers of 2."""
-    estimate = input.log() / math.log(2)
-    whole = estimate.detach().round()
-    return estimate + where(2.0**whole == input, whole - estimate.detach(), 0).nan_to_num()
+    """The logarithm to base 2."""
+    return _log_to_base(input, 2.0)
 
 
 @_in_floats
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
-    return input.log() / math.log(10)
+    return _log_to_base(input, 10.0)
 
 
 @_in_floats
@@ -99,26 +104,35 @@ def acos(input: Tensor) -> Tensor:
     return where(near_one, 2 * ((1 - high) / (1 + high)).sqrt().atan(), math.pi / 2 - asin(low))
 
 
+def _is_negative(input: Tensor) -> Tensor:
+    """Minus zero included."""
+    return (input < 0) | (1 / input.detach() < 0)
+
+
 @_in_floats
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle of the point (other, input), from -pi to pi."""
+    # Two infinities lie on a diagonal.
+    input, other = (where(input.isinf() & other.isinf(), x.sign(), x) for x in (input, other))
     steep = input.abs() > other.abs()
     run = where(steep, input, other)
-    angle = (where(steep, -other, input) / where(run == 0, 1, run)).atan()
-    half_turns = where(steep, 0.5, (other < 0).to(angle.dtype)) * where((input < 0) | (1 / input < 0), -1, 1)
+    angle = (where(steep, -other, input) / where(run == 0, math.inf, run)).atan()
+    half_turns = where(steep, 0.5, _is_negative(other).to(angle.dtype)) * where(_is_negative(input), -1, 1)
     return angle + math.pi * half_turns
 
 
 @_in_floats
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""
-    return (input.expm1() - (-input).expm1()) / 2
+    # By half angles, since exp(x) overflows a little before the result does.
+    half = input / 2
+    return (half.expm1() - (-half).expm1()) * ((half.exp() + (-half).exp()) / 2)
 
 
 @_in_floats
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
-    return (input.exp() + (-input).exp()) / 2
+    return 1 + 2 * sinh(input / 2) ** 2
 
 
 @_in_floats
@@ -182,19 +196,26 @@ def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neg
     return where(input.isnan(), nan, result)
 
 
+@_in_floats
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """input + weight * (end - input), exact at both ends."""
-    gap = end - input
+    gap = widened(end) - input
     if is_tensor(weight):
         return where(weight < 0.5, input + weight * gap, end - gap * (1 - weight))
     return input + weight * gap if weight < 0.5 else end - gap * (1 - weight)
 
 
+def _rounded(result: Tensor, *operands: Tensor) -> Tensor:
+    """A widened result in the narrow type that its operands share, if they do."""
+    narrow = {x.dtype for x in operands if x.is_floating_point() and (x.ndim or not result.ndim)}
+    return result.to(narrow.pop()) if len(narrow) == 1 else result
+
+
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
-    return input + value * tensor1 * tensor2
+    return _rounded(input + value * widened(tensor1) * tensor2, input, tensor1, tensor2)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
-    return input + value * tensor1 / tensor2
+    return _rounded(input + value * widened(tensor1) / tensor2, input, tensor1, tensor2)

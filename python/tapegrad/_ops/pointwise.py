@@ -34,11 +34,11 @@ def binary(name: str, doc: str, primitive: str | None = None, swapped: bool = Fa
 
 
 def in_place(name: str) -> Callable[..., Tensor]:
-    """The method that overwrites a tensor with a primitive of itself and any other operands."""
+    """The method that overwrites a tensor with a primitive of itself and, for a binary one, another operand."""
     apply_to = Op(name).apply_to
 
-    def method(input: Tensor, *others: Operand) -> Tensor:
-        apply_to(input, input, *others)
+    def method(input: Tensor, other: Operand | None = None) -> Tensor:
+        apply_to(input, input, other)
         return input
 
     return named(f"{name}_", f"`{name}`, in place.", method)
@@ -186,7 +186,9 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with `value` where the mask is true."""
-    if not input.is_floating_point() and not is_tensor(value):
+    if is_tensor(value):
+        value = value.to(input.dtype)
+    elif not input.is_floating_point():
         # This refuses a value that the integers cannot hold.
         value = _core.full((), value, input.dtype, None)
-    return WHERE.apply(mask, value, input).to(input.dtype)
+    return WHERE.apply(mask, value, input)

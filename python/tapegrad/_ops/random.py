@@ -14,6 +14,7 @@ from .arguments import DeviceLike, DTypeLike, Operand, Sizes, is_tensor, named, 
 from .creation import leaf, tensor
 from .exchange import host_values
 from .limits import finfo, iinfo
+from .pointwise import widened
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -124,9 +125,10 @@ def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Genera
     """Fills the tensor with numbers uniform between `a` and `b`."""
     if a > b:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
-    return input.copy_(
-        rand(input._shape, generator=generator, dtype=input.dtype, device=input.device).mul_(b - a).add_(a)
-    )
+    draws = rand(input._shape, generator=generator, dtype=widened(input).dtype, device=input.device)
+    draws = draws.mul_(b - a).add_(a).to(input.dtype)
+    # Rounding can reach the end, which is outside the range.
+    return input.copy_(draws.masked_fill(draws == b, a))
 
 
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
@@ -205,6 +207,8 @@ def _like(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def like(
         input: Tensor, *bounds: int, dtype: DTypeLike = None, device: DeviceLike = None, **keywords: Any
     ) -> Tensor:
+        # A new tensor is contiguous, whatever format is asked for.
+        keywords.pop("memory_format", None)
         return function(
             *bounds, size=input._shape, dtype=dtype or input.dtype, device=device or input.device, **keywords
         )
@@ -251,7 +255,7 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | N
     return bernoulli_(input.new_empty(input._shape), input if p is None else p, generator=generator)
 
 
-def random_(input: Tensor, low: int = 0, to: int | None = None, /, *, generator: Generator | None = None) -> Tensor:
+def random_(input: Tensor, low: int = 0, /, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with whole numbers from `low` up to `to`; with one bound, below it; with none, any."""
     if to is None:
         exact = (

@@ -97,3 +97,22 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     matrix = input.new_zeros([len(input) + abs(diagonal)] * 2)
     matrix.diagonal(diagonal).copy_(input)
     return matrix
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A copy of every window of `size` along a dimension, `step` apart, with the window as a new last dimension."""
+    length, dim = size_along("unfold", input, dimension), dimension % input.ndim
+    if not 0 <= size <= length or step < 1:
+        raise RuntimeError(f"unfold: windows of {size}, {step} apart, do not fit a dimension of size {length}")
+    places = _core.arange((length - size) // step + 1, input.device).unsqueeze(1) * step + _core.arange(
+        size, input.device
+    )
+    return input.index_select(dim, places.flatten()).unflatten(dim, places._shape).movedim(dim + 1, -1)
+
+
+def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
+    """Overwrites a matrix's diagonal with one value."""
+    if input.ndim != 2:
+        raise RuntimeError(f"fill_diagonal_: expected a matrix, but got {input._shape}")
+    input.diagonal().fill_(fill_value)
+    return input

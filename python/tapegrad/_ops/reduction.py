@@ -226,3 +226,30 @@ def softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
 def log_softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _core.log_softmax(input if dtype is None else input.to(dtype), dim)
+
+
+@numpy_names
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
+    return std(input, dim, unbiased, keepdim, correction=correction), mean(
+        input, None if isinstance(dim, bool) else dim, keepdim
+    )
+
+
+@numpy_names
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """`sum`, leaving out NaN."""
+    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim)
+
+
+@numpy_names
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """`mean`, leaving out NaN."""
+    return (nansum(widened(input), dim, keepdim) / sum(~input.isnan(), dim, keepdim)).to(input.dtype)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .arguments import DTypeLike, numpy_names, refuse, size_along, wrap_dim
+from .arguments import DTypeLike, Operand, is_tensor, numpy_names, refuse, size_along, wrap_dim
+from .creation import tensor
 from .pointwise import where, widened
 from .reduction import Picked, picked
 
@@ -35,6 +36,8 @@ def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
 @numpy_names
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     """The differences between neighbours, taken `n` times."""
+    if n < 1:
+        return input.clone()
     for _ in range(min(n, size_along("diff", input, dim))):
         later, earlier = (input.narrow(dim, start, input.size(dim) - 1) for start in (1, 0))
         input = later ^ earlier if input.dtype is _core.bool_ else later - earlier
@@ -109,6 +112,34 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if input.ndim != 1 or input.is_floating_point() or (len(input) and input.min() < 0):
         raise RuntimeError("bincount: expected a vector of integers that are not negative")
     addends = input.new_ones(len(input), dtype=_core.int64) if weights is None else weights
+    if weights is not None and weights.dtype is not _core.float32:
+        addends = weights.double() if weights.is_cpu else weights.float()
     return addends.new_zeros(max(minlength, int(input.max()) + 1 if len(input) else 0)).index_add(
         0, input.long(), addends
     )
+
+
+def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False) -> Tensor:
+    """How many elements of a sorted vector, or of each sorted row, lie below each value (with `right`, or on it)."""
+    size = size_along("searchsorted", sorted_sequence, -1)
+    values = input if is_tensor(input) else tensor(input, device=sorted_sequence.device)
+    sought = values.flatten() if sorted_sequence.ndim == 1 else values
+    count = sought.new_zeros(sought._shape, dtype=_core.int64)
+    # A binary search, one bit of the count at a time.
+    for bit in reversed(range(size.bit_length())):
+        trial = count + 2**bit
+        last = sorted_sequence.gather(-1, trial.clamp(max=size) - 1)
+        count = where((trial <= size) & ~(last > sought if right else last >= sought), trial, count)
+    return count.view(values._shape)
+
+
+def bucketize(input: Operand, boundaries: Tensor, *, right: bool = False) -> Tensor:
+    """`searchsorted`, with the arguments the other way round."""
+    return searchsorted(boundaries, input, right=right)
+
+
+def isin(elements: Tensor, test_elements: Operand, *, invert: bool = False) -> Tensor:
+    """Whether each element is one of the test elements."""
+    known = (test_elements if is_tensor(test_elements) else tensor(test_elements, device=elements.device)).flatten()
+    known = sort(known[~known.isnan()]).values
+    return (searchsorted(known, elements) < searchsorted(known, elements, right=True)) ^ invert

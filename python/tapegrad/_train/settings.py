@@ -13,7 +13,7 @@ from .._errors import InputError
 from ..models import TransformerConfig
 
 
-def _setting(default: float, low: float, high: float = 1e9) -> Any:
+def _setting(default: float, low: float, high: float = 10**9) -> Any:
     return field(default=default, metadata={"range": (low, high)})
 
 
@@ -27,7 +27,7 @@ class Settings:
     context: int = _setting(64, 1)
     dropout: float = _setting(0.0, 0, 0.99)
     steps: int = _setting(2000, 1)
-    batch_size: int = _setting(12, 1, 1e6)
+    batch_size: int = _setting(12, 1, 10**6)
     lr: float = _setting(1e-3, 0)
     final_lr_ratio: float = _setting(0.1, 0, 1)
     warmup_steps: int = _setting(100, 0)
@@ -45,7 +45,7 @@ class Settings:
             if type(value) not in (int, setting.type):
                 raise InputError(f"{setting.name} must be a {'whole ' * (setting.type is int)}number, but is {value!r}")
             if not low <= value <= high:
-                raise InputError(f"{setting.name} must be from {low:,.10g} to {high:,.10g}, but is {value}")
+                raise InputError(f"{setting.name} must be from {low:,} to {high:,}, but is {value}")
         try:
             self.model(vocabulary=1)
         except ValueError as error:

@@ -47,7 +47,7 @@ def load_with_tokenizer(source: str | PathLike[str], device: DeviceLike) -> tupl
     try:
         tensors, metadata = _core.load_safetensors(path)
     except ValueError as error:
-        raise InputError(str(error)) from None
+        raise InputError(f"{error}. Name a folder that `tapegrad train` wrote, or its checkpoint") from None
     if "tapegrad" not in metadata:
         raise InputError(f"{path} was not written by `tapegrad train`")
     weights = {name.removeprefix("model."): tensor for name, tensor in tensors.items() if name.startswith("model.")}

@@ -119,6 +119,14 @@ impl Array {
         self.storage.version.fetch_add(1, Relaxed);
     }
 
+    pub(crate) fn recorded_writes(&self) -> u64 {
+        self.storage.recorded_writes.load(Relaxed)
+    }
+
+    pub(crate) fn mark_recorded(&self) {
+        self.storage.recorded_writes.fetch_add(1, Relaxed);
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.layout
     }

@@ -9,6 +9,8 @@ pub(super) struct Storage {
     pub memory: Memory,
     /// Counts in-place writes, so that a saved value can tell that it was changed.
     pub version: AtomicU64,
+    /// Counts those of them that went on the tape.
+    pub recorded_writes: AtomicU64,
 }
 
 pub(super) enum Memory {
@@ -35,7 +37,7 @@ pub(crate) fn gpu_size(dtype: DType) -> usize {
 
 impl Storage {
     pub fn new(memory: Memory) -> Self {
-        Self { memory, version: AtomicU64::new(0) }
+        Self { memory, version: AtomicU64::new(0), recorded_writes: AtomicU64::new(0) }
     }
 
     pub fn allocate(len: usize, dtype: DType, device: Device) -> Result<Self> {

@@ -49,14 +49,14 @@ pub fn tape_position() -> u64 {
     position()
 }
 
-/// A stand-in for each tape entry from before `since` that the outputs were computed from. Gradients
+/// A stand-in for each tape entry from before `since`, and each live leaf, that the outputs were computed from. Gradients
 /// flow to and from a stand-in as to the entry itself; only a live leaf's has meaningful values.
 pub fn boundary(outputs: &[Tensor], since: u64) -> Result<Vec<Tensor>> {
     let mut edges: Vec<Edge> = outputs.iter().filter_map(Tensor::edge).collect();
     let (mut seen, mut followed, mut found) = (FxHashSet::default(), FxHashSet::default(), Vec::new());
     while let Some(edge) = edges.pop() {
         let node: &Arc<Node> = &edge.node;
-        if node.sequence >= since {
+        if node.sequence >= since && node.leaf().is_none() {
             if followed.insert(node.sequence) {
                 edges.extend(node.edges.iter().flatten().cloned());
             }

@@ -194,8 +194,10 @@ impl Walk {
         let mut oldest_first: Vec<_> = (0..self.entries.len()).collect();
         oldest_first.sort_unstable_by_key(|&place| self.entries[place].node.sequence);
         for place in oldest_first {
-            self.entries[place].runs =
-                self.edges_of(&self.entries[place].node).iter().any(|edge| self.wants(edge.as_ref()));
+            let node = &self.entries[place].node;
+            // An op with no edges is there only to raise.
+            let raises = !node.is_leaf() && node.edges.is_empty();
+            self.entries[place].runs = raises || self.edges_of(node).iter().any(|edge| self.wants(edge.as_ref()));
         }
     }
 

@@ -15,8 +15,9 @@ pub(super) enum View {
     None,
     /// `base` is never itself a view. The view's edge dates from `base`'s `rewrites`th history.
     Of { base: Tensor, rewrites: u64 },
-    /// Made under `no_grad`. It keeps no base, so an edit through it cannot be recorded.
-    Untracked { base_required_grad: bool },
+    /// Made under `no_grad`. It keeps no base, so an edit through it cannot be recorded, nor can it
+    /// follow a recorded edit of its memory.
+    Untracked { base_required_grad: bool, recorded_writes: u64 },
 }
 
 impl Tensor {
@@ -26,7 +27,10 @@ impl Tensor {
             let state = source.current_state();
             match &state.view {
                 View::Untracked { .. } => state.view.clone(),
-                _ if !is_grad_enabled() => View::Untracked { base_required_grad: state.requires_grad },
+                _ if !is_grad_enabled() => View::Untracked {
+                    base_required_grad: state.requires_grad,
+                    recorded_writes: state.array.recorded_writes(),
+                },
                 View::Of { .. } => state.view.clone(),
                 View::None => View::Of { base: source.clone(), rewrites: state.rewrites },
             }
@@ -38,6 +42,22 @@ impl Tensor {
     /// The state, with a view's edge brought up to date with its base's history.
     pub(super) fn current_state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state();
+        if let View::Untracked { recorded_writes, .. } = state.view
+            && recorded_writes != state.array.recorded_writes()
+            && !state.requires_grad
+        {
+            let rule = |_: &Pass| {
+                bail!(
+                    Runtime,
+                    "a view was made under no_grad, and its base was then edited in place with gradients on: make the view after the edit"
+                )
+            };
+            state.edge = Some(Edge {
+                node: node("stale_view", smallvec![], std::slice::from_ref(&state.array), |_| rule),
+                output: 0,
+            });
+            state.requires_grad = true;
+        }
         let View::Of { base, rewrites } = &state.view else { return state };
         let base_state = base.state();
         if base_state.rewrites == *rewrites || !base_state.array.shares_storage(&state.array) {
@@ -59,6 +79,30 @@ impl Tensor {
         self.state()
     }
 
+    /// Makes this tensor itself into `view`, one of its views that has all its elements.
+    pub fn become_view(&self, view: &Tensor) -> Result<()> {
+        let (array, edge) = (view.array(), view.edge());
+        ensure!(
+            array.shares_storage(&self.array()) && array.numel() == self.numel(),
+            Runtime,
+            "a tensor can only become a whole view of itself"
+        );
+        if self.is_leaf() {
+            ensure!(
+                edge.is_none(),
+                Runtime,
+                "a leaf that requires a gradient cannot change shape in place: do it under no_grad()"
+            );
+            return self.set_array(array);
+        }
+        ensure!(edge.is_some(), Runtime, "a computed tensor cannot change shape in place under no_grad");
+        let mut state = self.state();
+        let _old = (std::mem::replace(&mut state.array, array), std::mem::replace(&mut state.edge, edge));
+        drop(state);
+        self.retain_again();
+        Ok(())
+    }
+
     /// Runs `write`, which gives this tensor the values of `source` (or constants), and makes the
     /// tape say so. With `independent`, the old values' history gets a zero gradient; without it,
     /// `source` was computed from them and carries their gradient.
@@ -76,7 +120,7 @@ impl Tensor {
             "{name}: several elements of the tensor share one place in memory: clone() it first"
         );
         let view = self.current_state().view.clone();
-        let hidden_base = is_grad_enabled() && matches!(view, View::Untracked { base_required_grad: true });
+        let hidden_base = is_grad_enabled() && matches!(view, View::Untracked { base_required_grad: true, .. });
         if !has_gradient(&array) || !(hidden_base || is_recorded(&[Some(self), source])) {
             array.mark_written();
             return write(&array);
@@ -102,6 +146,7 @@ impl Tensor {
         let region = (!base.is(self)).then(|| Region::new(whole.layout(), array.layout()));
         let edges = smallvec![old_edge.filter(|_| independent || region.is_some()), source.and_then(Tensor::edge)];
         array.mark_written();
+        array.mark_recorded();
         write(&array)?;
 
         let rule = move |pass: &Pass| match &region {

@@ -64,14 +64,16 @@ impl Matmul<'_> {
                 "matmul: the GPU multiplies only floats, not {}",
                 self.a.dtype()
             );
-            let (a, b) = (self.a.cast(out.dtype())?, self.b.cast(out.dtype())?);
-            let (a, b) = (a.strided(), b.strided());
+            let (a, b) = (self.a.cast(out.dtype())?, self.b.packed(out.dtype())?);
+            let a = a.strided();
             match out.dtype() {
-                DType::C128 => kernel::plain_matmul(a, b, out.values_mut::<Complex>(), |a, b, sum| a * b + sum),
-                DType::F64 => kernel::plain_matmul(a, b, out.values_mut::<f64>(), |a, b, sum| a * b + sum),
-                _ => {
-                    kernel::plain_matmul(a, b, out.values_mut::<i64>(), |a, b, sum| a.wrapping_mul(b).wrapping_add(sum))
+                DType::C128 => {
+                    kernel::plain_matmul(a, b.values(), out.values_mut::<Complex>(), |a, b, sum| a * b + sum)
                 }
+                DType::F64 => kernel::plain_matmul(a, b.values(), out.values_mut::<f64>(), |a, b, sum| a * b + sum),
+                _ => kernel::plain_matmul(a, b.values(), out.values_mut::<i64>(), |a, b, sum| {
+                    a.wrapping_mul(b).wrapping_add(sum)
+                }),
             }
         }
         self.activation.map_or(Ok(()), |op| pointwise::apply(op, &mut [Input::Array(out.clone())], out.dtype(), out))

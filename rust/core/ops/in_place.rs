@@ -34,6 +34,11 @@ impl Tensor {
     pub fn fill_(&self, value: impl Into<Scalar>) -> Result<()> {
         let value = value.into();
         check_fits(value, self.dtype())?;
+        let array = self.array();
+        // One value can go into elements that `expand` repeats: each place takes it once.
+        if let Some(dim) = (0..array.shape().len()).find(|&dim| array.strides()[dim] == 0 && array.shape()[dim] > 1) {
+            return self.slice(dim as isize, 0, 1, 1)?.fill_(value);
+        }
         self.overwrite("fill_", None, true, |array| array.fill(value))
     }
 

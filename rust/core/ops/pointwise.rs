@@ -119,8 +119,9 @@ impl Pointwise {
         if gives_bool(self.op) && matches!(self.common, DType::F16 | DType::BF16) {
             // A narrow tensor equals the number that it was made from.
             for input in &mut self.inputs {
-                if let Input::Number(number) = input {
-                    *number = Array::full(&[], *number, self.common, Device::Cpu)?.item()?;
+                match input {
+                    Input::Number(number) => *number = Array::full(&[], *number, self.common, Device::Cpu)?.item()?,
+                    Input::Array(array) => *array = array.cast(self.common)?,
                 }
             }
         }

@@ -73,8 +73,8 @@ pub fn reduce(reduction: Reduction, input: Strided, reduced: usize, out: Strided
 }
 
 fn reduce_as<T: Wide>(reduction: Reduction, input: Strided, kept: usize, out: Strided) {
-    let above = |new: T, best: T| !best.is_nan() && (new > best || new.is_nan());
-    let below = |new: T, best: T| !best.is_nan() && (new < best || new.is_nan());
+    let above = |new: T, best: T| !best.is_nan() & ((new > best) | new.is_nan());
+    let below = |new: T, best: T| !best.is_nan() & ((new < best) | new.is_nan());
     match reduction {
         Reduction::Sum => fold(input, kept, out, T::plus),
         Reduction::Max => fold(input, kept, out, |best, new| if above(new, best) { new } else { best }),
@@ -87,21 +87,24 @@ fn reduce_as<T: Wide>(reduction: Reduction, input: Strided, kept: usize, out: St
 fn locate<T: Wide>(input: Strided, out: Strided, beats: impl Fn(T, T) -> bool + Sync) {
     let (source, target) = (input.walk(0..input.shape.len()), out.walk(0..out.shape.len()));
     let depth = input.len() / out.len();
-    for_ranges(out.len(), (GRAIN / depth).max(1), |outputs| {
-        let mut block = [T::zeroed(); BLOCK];
-        for output in outputs {
-            let mut best = (T::zeroed(), 0);
-            for first in (0..depth).step_by(BLOCK) {
-                let block = &mut block[..BLOCK.min(depth - first)];
-                source.read(output * depth + first, block);
-                for (position, &value) in (first..).zip(&*block) {
-                    if position == 0 || beats(value, best.0) {
-                        best = (value, position);
-                    }
+    for_ranges(out.len(), (GRAIN / depth).clamp(1, BLOCK), |outputs| {
+        let (mut block, mut found) = ([T::zeroed(); BLOCK], [0; BLOCK]);
+        // Blocks run across the ends of rows, so that short rows cost no more than long ones.
+        let (end, mut output, mut position, mut best) = (outputs.end * depth, 0, 0, T::zeroed());
+        for first in (outputs.start * depth..end).step_by(BLOCK) {
+            let block = &mut block[..BLOCK.min(end - first)];
+            source.read(first, block);
+            for &value in &*block {
+                let wins = position == 0 || beats(value, best);
+                (best, found[output]) =
+                    std::hint::select_unpredictable(wins, (value, position as i64), (best, found[output]));
+                position += 1;
+                if position == depth {
+                    (output, position) = (output + 1, 0);
                 }
             }
-            target.write(output, &[best.1 as i64]);
         }
+        target.write(outputs.start, &found[..outputs.len()]);
     });
 }
 
@@ -110,9 +113,9 @@ fn fold<T: Wide>(input: Strided, kept: usize, out: Strided, combine: impl Fn(T, 
     let (outputs, depth) = (out.len(), input.len() / out.len());
     let mut inner: SmallVec<[usize; 6]> = (kept..rank).collect();
     inner.sort_by_key(|&dim| std::cmp::Reverse(input.strides[dim]));
-    // Read along whichever dimension is closest in memory.
+    // Read along whichever dimension is closest in memory, unless that makes for very short runs.
     let closest = (0..rank).filter(|&dim| input.shape[dim] > 1).min_by_key(|&dim| input.strides[dim]);
-    let across = closest.is_some_and(|dim| dim < kept);
+    let across = closest.is_some_and(|dim| dim < kept) || depth < 16;
     let source = match across {
         true => input.walk(inner.iter().copied().chain(0..kept)),
         false => input.walk((0..kept).chain(inner.iter().copied())),

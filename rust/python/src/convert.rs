@@ -29,7 +29,13 @@ pub fn exception(error: Error) -> PyErr {
         Error::Type(message) => PyTypeError::new_err(message),
         Error::Memory(message) => PyMemoryError::new_err(message),
         Error::NotImplemented(message) => PyNotImplementedError::new_err(message),
-        Error::Io { ref source, .. } => std::io::Error::new(source.kind(), error.to_string()).into(),
+        Error::Io { path, source } => match source.raw_os_error() {
+            // Python picks the subclass by the number, which on Windows comes fourth.
+            Some(code) => {
+                PyOSError::new_err((code, source.to_string(), path.into_os_string(), cfg!(windows).then_some(code)))
+            }
+            None => PyOSError::new_err(format!("{}: {source}", path.display())),
+        },
         Error::External(cause) => {
             cause.downcast::<PyErr>().map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |own| *own)
         }

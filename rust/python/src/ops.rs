@@ -145,6 +145,7 @@ functions! {
     fn set_default_dtype(dtype: Core<DType>) -> (), 0 => tapegrad::set_default_float(*dtype);
 
     fn detach_(input: T) -> (), 0 => input.detach_();
+    fn become_view(input: T, view: T) -> (), 0 => input.become_view(&view);
     fn clone(input: T) -> T, input.numel() => input.copy().map(Core);
     fn contiguous(input: T) -> T, input.numel() => input.contiguous().map(Core);
     fn to(input: T, dtype: Core<DType>, device: Core<Device>) -> T, if input.device() == *device { input.numel() } else { LONG } =>

@@ -85,6 +85,8 @@ def _adaptive(name: str, input: Tensor, axes: int, output_size: OutputSize) -> t
     if len(wanted) != axes or any(count is not None and count < 0 for count in wanted):
         raise RuntimeError(f"{name}: expected an output size for each of {axes} axes, but got {output_size}")
     counts = [n if count is None else count for n, count in zip(size, wanted, strict=True)]
+    if any(count > max(n, 2**20) for n, count in zip(size, counts, strict=True)):
+        raise RuntimeError(f"{name}: an axis can grow to at most 2**20, but the output size is {output_size}")
     return tuple(
         tuple(range(i * n // count, -(-(i + 1) * n // count)) for i in range(count))
         for n, count in zip(size, counts, strict=True)
