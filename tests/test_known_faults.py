@@ -331,3 +331,11 @@ def test_a_leaf_made_inside_a_checkpoint_is_not_silently_left_out():
 def test_an_absurd_pooling_size_is_refused_at_once():
     with pytest.raises(RuntimeError, match="at most"):
         F.adaptive_avg_pool1d(tg.ones(3, 3), 2**62)
+
+
+def test_a_view_of_a_checkpoints_argument_stays_a_view():
+    x = leaf([1, 1])
+    hidden = x * 1
+    tg.utils.checkpoint.checkpoint(lambda tensor: tensor.view(-1), hidden).mul_(2)
+    hidden.sum().backward()
+    assert hidden.tolist() == x.grad.tolist() == [2, 2]

@@ -41,9 +41,13 @@ def _is_computed(tensor: Tensor, since: int) -> bool:
     return entry is not None and entry[0] >= since and not tensor.is_leaf
 
 
-def _computed(result: object, since: int) -> list[Tensor]:
-    """The distinct outputs that were recorded from `since` on. Any other, such as an argument, keeps its history."""
-    return list({id(y): y for y in tensors_in(result) if _is_computed(y, since)}.values())
+def _computed(result: object, since: int, borrowed: set[int]) -> list[Tensor]:
+    """The distinct outputs that were recorded from `since` on, in storage other than the `borrowed`.
+
+    Any other, such as an argument or a view of one, keeps its own history, and so stays safe to edit in place.
+    """
+    outputs = (y for y in tensors_in(result) if _is_computed(y, since) and y._storage_id not in borrowed)
+    return list({id(y): y for y in outputs}.values())
 
 
 def _forms(tensors: Sequence[Tensor]) -> list[str]:
@@ -58,7 +62,8 @@ class _Segment:
 
     def record(self, result: Any, since: int, arguments: list[Tensor]) -> Any:
         """The result, with this node in place of the graph that the first run recorded."""
-        outputs = _computed(result, since)
+        self._borrowed = {argument._storage_id for argument in arguments}
+        outputs = _computed(result, since, self._borrowed)
         inputs = _core.leaves_and_boundary(outputs, since)
         if not inputs:
             return result
@@ -74,7 +79,7 @@ class _Segment:
     def _backward(self, saved: list[Tensor], grads: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
         since = _core.tape_position()
         with _drawing_from(self._random_state), enable_grad(), self._context:
-            outputs = _computed(self._run(), since)
+            outputs = _computed(self._run(), since, self._borrowed)
         if len(outputs) != len(grads) or (self._check and _forms(outputs) != self._forms):
             raise RuntimeError(f"checkpoint: the function first gave {self._forms}, but then {_forms(outputs)}")
         inputs = {x._tape_entry: x for x in _core.leaves_and_boundary(outputs, since)}
