@@ -253,7 +253,8 @@ def test_the_distributed_names_import_and_refuse_use():
             except (NotImplementedError, ValueError) as error:
                 print(error)
     """)
-    assert result.stdout.count("Run the script as one process") == 4
+    assert result.stdout.count("Run the script as one process") == 3
+    assert "no process group to ask" in result.stdout
 
 
 def test_the_version_compares_by_number():

@@ -232,6 +232,8 @@ def test_the_older_spellings():
     assert (tg.Tensor(2, 3).shape, tg.Tensor([2, 3]).tolist(), tg.LongTensor([2]).dtype) == ((2, 3), [2, 3], tg.int64)
     assert isinstance(tg.ones(1).type(tg.LongTensor), tg.LongTensor)
     assert tg.ones(1).half().new([1, 2]).type_as(tg.ones(1).int()).new_zeros(3).dtype is tg.int32
+    two = tg.full((1,), 2.0)
+    assert tg.ones(1).add_(3, two).addcmul_(0.5, two, two).addcdiv_(-4, two, two).item() == 5
     assert tg.ones(2, 3).t_().unsqueeze_(0).shape == (1, 3, 2)
 
 
@@ -242,3 +244,11 @@ def test_the_default_dtype_reaches_creation_and_promotion():
     finally:
         tg.set_default_dtype(tg.float32)
     assert {tensor.dtype for tensor in made} == {tg.float64}
+
+
+def test_assert_close_tells_rounding_from_a_difference(device):
+    x = tg.tensor([1.0, 1000], device=device)
+    tg.testing.assert_close({"x": [x * (1 + 1e-6)]}, {"x": [x]})
+    for other, message in [(x * 1.0001, "2 of 2 elements"), (x[:1], "shape"), (x.half(), "dtype"), (x * np.nan, "nan")]:
+        with pytest.raises(AssertionError, match=message):
+            tg.testing.assert_close({"x": [other]}, {"x": [x]})

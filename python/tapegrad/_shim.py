@@ -404,10 +404,6 @@ class DistributedDataParallel(_NeedsProcessGroup):
     """Can be imported, but not used."""
 
 
-class DistributedSampler(_NeedsProcessGroup):
-    """Can be imported, but not used."""
-
-
 class ZeroRedundancyOptimizer(_NeedsProcessGroup):
     """Can be imported, but not used."""
 
@@ -558,7 +554,5 @@ _BOILERPLATE: dict[str, dict[str, Any]] = {
     "torch.nn.parallel.distributed": {"DistributedDataParallel": DistributedDataParallel},
     "torch.onnx": _raising(NotImplementedError, _needs_pytorch("ONNX export"), "export")
     | _returning(False, "is_in_onnx_export"),
-    "torch.utils.data": {"DistributedSampler": DistributedSampler},
-    "torch.utils.data.distributed": {"DistributedSampler": DistributedSampler},
     "torch.utils.tensorboard": {"SummaryWriter": SummaryWriter},
 }

@@ -33,7 +33,7 @@ from ._ops import (
 )
 from ._ops.arguments import DeviceLike, Operand, Size, Sizes, size_along, sizes_of
 from ._ops.logic import AND, EQ, LE, LT, NE, OR, XOR
-from ._ops.pointwise import ADD, DIV, MUL, POW, SUB, in_place, overwriting
+from ._ops.pointwise import ADD, DIV, MUL, POW, SUB, factor_first, in_place, overwriting
 
 
 @dataclass(frozen=True)
@@ -374,8 +374,8 @@ class Tensor(_core.TensorBase):
     __abs__ = pointwise.abs
     __invert__ = logic.bitwise_not
     __matmul__ = linalg.matmul
-    __iadd__ = add_ = pointwise.add_
-    __isub__ = sub_ = pointwise.sub_
+    __iadd__ = pointwise.add_
+    __isub__ = pointwise.sub_
     __imul__ = mul_ = in_place("mul")
     __itruediv__ = div_ = pointwise.div_
     __ipow__ = pow_ = in_place("pow")
@@ -408,8 +408,10 @@ class Tensor(_core.TensorBase):
     index_fill_ = overwriting(gather.index_fill)
     scatter_ = overwriting(gather.scatter)
     scatter_add_ = overwriting(gather.scatter_add)
-    addcdiv_ = overwriting(maths.addcdiv)
-    addcmul_ = overwriting(maths.addcmul)
+    add_ = factor_first(pointwise.add_, "alpha", 1)
+    sub_ = factor_first(pointwise.sub_, "alpha", 1)
+    addcdiv_ = factor_first(overwriting(maths.addcdiv), "value", 2)
+    addcmul_ = factor_first(overwriting(maths.addcmul), "value", 2)
     ceil_ = overwriting(maths.ceil)
     clamp_ = overwriting(maths.clamp)
     clamp_max_ = overwriting(maths.clamp_max)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
@@ -62,6 +63,18 @@ def overwriting(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return input.copy_(result)
 
     return named(name, f"`{function.__name__}`, in place.", method)
+
+
+def factor_first(method: Callable[..., Tensor], keyword: str, operands: int) -> Callable[..., Tensor]:
+    """Lets a method take its factor first, as old optimizers give it: `add_(0.1, grad)` for `add_(grad, alpha=0.1)`."""
+
+    @functools.wraps(method)
+    def either(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        if len(arguments) > operands:
+            return method(input, *arguments[1:], **{keyword: arguments[0]}, **keywords)
+        return method(input, *arguments, **keywords)
+
+    return either
 
 
 def widened(input: Tensor) -> Tensor:
