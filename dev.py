@@ -62,11 +62,12 @@ def test(*arguments: str) -> None:
         run("apt-get", "update", "-qq", check=False)
         install = ("apt-get", "install", "-y", "-qq", "--no-install-recommends", *LAVAPIPE)
         run(*install, check=False, DEBIAN_FRONTEND="noninteractive")
-    # In release mode, to share the wheel's build. A missing adapter is reported by the tests themselves.
-    cargo_test = ("cargo", "test", "--release", "--locked")
-    run(*cargo_test, "-p", "tapegrad", "-p", "tapegrad-kernels")
+    # In release mode and for the whole workspace, to share the wheel's build.
+    # A missing adapter is reported by the tests themselves.
+    cargo_test = ("cargo", "test", "--release", "--locked", "--workspace")
+    run(*cargo_test)
     # AVX-512's lanes and tiles, on whatever CPU this is.
-    run(*cargo_test, "-p", "tapegrad-kernels", "--features", "emulated-avx512", "--test", "plain_loops")
+    run(*cargo_test, "--features", "tapegrad-kernels/emulated-avx512", "--test", "plain_loops")
     run(PYTHON, "-m", "pytest", *arguments)
 
 
