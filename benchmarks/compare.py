@@ -90,8 +90,9 @@ def main() -> None:
     )
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON", help="the Python that has PyTorch or JAX")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which needs a C++ compiler")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="for each measurement")
+    # Many short rounds, so that a burst of noise from a neighbour falls on every library alike.
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each measurement")
     arguments = parser.parse_args()
     entrants = contenders(arguments.peers, not arguments.no_compile)
     print(f"{describe(tg.device('cpu'))}. Medians of {arguments.rounds} rounds.")
