@@ -60,7 +60,7 @@ def test_families_are_not_mixed_up(device):
     assert not norm.weight.any()
     assert_close(norm.to(device)(tg.tensor([3.0, 4.0], device=device)), [0.8485, 1.1314], 1e-4)
     x = tg.tensor([[1.0, 0, 0, 0]], device=device)
-    assert_close(_core.rope(x, *Rotation(config, False).angles(1, 1, x.device)), [[0.5403, 0, 0.8415, 0]], 1e-4)
+    assert_close(_core.rope(x, *Rotation(config, False).angles(np.array([1]), x.device)), [[0.5403, 0, 0.8415, 0]], 1e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -88,7 +88,7 @@ def test_the_loss_is_the_summed_cross_entropy_of_the_logits(family, chunked, fro
         request.getfixturevalue("small_chunks")
     model, ids, targets = tiny(family), random_ids(), random_ids()
     model.requires_grad_(frozen != "all but the head")
-    model._head_weight.requires_grad = frozen != "head"
+    model._head.weight.requires_grad = frozen != "head"
     targets[0, :4], targets[1, -1] = -100, -100
     expected = F.cross_entropy(model(ids).flatten(0, 1), targets.flatten(), reduction="sum")
     assert_close(loss := model.loss(ids, targets), expected)

@@ -1,7 +1,10 @@
 """The keys and values of the positions already read, so that each new token costs one position's work."""
 
+import numpy as np
+
 from ... import _core
 from ..._tensor import Tensor
+from .layout import Layout, Scoring, State, Step, causal_attention
 
 _LEAST_ROOM = 64
 
@@ -25,14 +28,23 @@ class _Growing:
         return _core.slice(self._store, 2, 0, start + count, 1)
 
 
-class Cache:
-    """Holds `length` positions. Lowering `length` forgets the later ones."""
+class Cache(Layout):
+    """One sequence, which is read a part at a time."""
 
-    def __init__(self, layers: int) -> None:
-        self.length = 0
-        self._layers = [(_Growing(), _Growing()) for _ in range(layers)]
+    def __init__(self) -> None:
+        self._layers: dict[int, tuple[_Growing, _Growing]] = {}
+        self.states: dict[int, State] = {}
 
-    def extend(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """A layer's keys and values, with these new ones after the `length` old."""
-        keys, values = self._layers[layer]
-        return keys.put(key, self.length), values.put(value, self.length)
+    def place(self, start: int, count: int) -> None:
+        """The next pass reads these positions, in place of any later ones."""
+        self.positions = np.arange(start, start + count)
+        if not start:
+            self.states.clear()
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        (keys, values), start = self._layers.setdefault(layer, (_Growing(), _Growing())), int(self.positions[0])
+        return causal_attention(query, keys.put(key, start), values.put(value, start), scoring)
+
+    def scan(self, layer: int, step: Step, *inputs: Tensor) -> Tensor:
+        output, self.states[layer] = step(self.states.get(layer), *inputs)
+        return output

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from ... import _core, autograd
+from ... import _core, autograd, nn
 from ..._tensor import Tensor
 from ..data import IGNORED
+from .layers import Linear
 
 # A chunk of logits has about this many elements, but enough rows to be worth a pass over the head's weights.
 _CHUNK_ELEMENTS = 2**23
@@ -74,3 +75,30 @@ def summed_loss(hidden: Tensor, weight: Tensor, targets: Tensor, cap: float | No
         return loss
     losses = [_loss(rows, weight, labels, cap).unsqueeze(0) for rows, labels in _chunks(hidden, targets, count)]
     return _core.cat(losses, 0).sum()
+
+
+class Head(NamedTuple):
+    """The last layer of a model: a module, or the matrix that it shares with the embedding."""
+
+    layer: nn.Module | Tensor
+    cap: float | None = None
+
+    @property
+    def weight(self) -> Tensor | None:
+        """The matrix, if that says all: nobody has replaced the layer, or put a hook on it."""
+        if isinstance(layer := self.layer, Tensor):
+            return layer
+        hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
+        return layer.weight if type(layer) is Linear and layer.bias is None and not any(hooks) else None
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        if (weight := self.weight) is not None:
+            return logits(hidden, weight, self.cap)
+        assert isinstance(self.layer, nn.Module)
+        found: Tensor = self.layer(hidden)
+        return found if self.cap is None else (found / self.cap).tanh() * self.cap
+
+    def summed_loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        if (weight := self.weight) is not None:
+            return summed_loss(hidden, weight, targets, self.cap)
+        return _core.cross_entropy_rows(self.logits(hidden), targets, IGNORED).sum()

@@ -38,11 +38,10 @@ class Rotation:
     windowed: bool
     table: Tensor | None = None
 
-    def angles(self, start: int, count: int, device: _core.device) -> Angles:
-        table = self.table
-        if table is None or table.size(1) < start + count or table.device != device:
-            positions = np.arange(1 << (start + count).bit_length())
-            radians = np.outer(positions, frequencies(self.config, self.windowed))
+    def angles(self, positions: NDArray[np.int64], device: _core.device) -> Angles:
+        table, last = self.table, int(positions.max())
+        if table is None or table.size(1) <= last or table.device != device:
+            radians = np.outer(np.arange(1 << (last + 1).bit_length()), frequencies(self.config, self.windowed))
             table = self.table = from_numpy(np.array([np.cos(radians), np.sin(radians)], np.float32)).to(device)
-        part = _core.slice(table, 1, start, count, 1)
+        part = _core.index_select(table, 1, from_numpy(positions).to(device))
         return _core.select(part, 0, 0), _core.select(part, 0, 1)

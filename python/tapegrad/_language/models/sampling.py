@@ -13,7 +13,7 @@ from ..._support.settings import COUNT, POSITIVE, SHARE, Range, check_settings, 
 from ..._tensor.ops.exchange import from_numpy, host_values
 from ...autograd import no_grad
 from .cache import Cache
-from .transformer import Transformer
+from .model import LanguageModel
 
 # A context up to this long slides by one token once it is full. A longer one is too slow to read again so often.
 _SLIDING_CONTEXT = 128
@@ -86,8 +86,8 @@ class Sampling:
 class Reader:
     """Gives the logits that follow a sequence, reading only what differs from the sequence before."""
 
-    def __init__(self, model: Transformer) -> None:
-        self._model, self._cache = model, Cache(model.config.layers)
+    def __init__(self, model: LanguageModel) -> None:
+        self._model, self._cache = model, Cache()
         self._read: list[int] = []
 
     @no_grad()
@@ -95,11 +95,14 @@ class Reader:
         shared = min(len(self._read), len(ids) - 1)
         if self._read[:shared] != ids[:shared]:
             shared = next(position for position in range(shared) if self._read[position] != ids[position])
-        self._cache.length = shared
+        if self._cache.states and shared < len(self._read):
+            # A recurrent layer cannot go back.
+            shared = 0
+        self._cache.place(shared, len(ids) - shared)
         del self._read[shared:]
-        hidden = self._model._hidden(from_numpy(np.array([ids[shared:]], np.int64)), self._cache)
+        hidden = self._model._hidden(from_numpy(np.array([ids[shared:]], np.int64)).to(self._model.device), self._cache)
         self._read += ids[shared:]
-        return host_values(self._model._logits(_core.select(hidden, 1, -1)))[0]  # type: ignore[no-any-return]
+        return host_values(self._model._head.logits(_core.select(hidden, 1, -1)))[0]  # type: ignore[no-any-return]
 
     def tokens(
         self,

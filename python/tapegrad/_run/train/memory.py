@@ -14,6 +14,7 @@ from ... import _core
 from ..._language.data import Dataset
 from ..._language.models import Transformer, TransformerConfig
 from ..._language.models.head import chunk_rows
+from ..._language.models.layout import Rows
 from ..._language.models.lora import Lora, attach
 from ..._support.errors import InputError
 from ..._support.terminal import counted, size
@@ -62,7 +63,7 @@ def hollow(config: TransformerConfig, lora: Lora | None) -> Transformer:
 
 
 def _kept_for_backward(model: Transformer, rows: int, time: int) -> int:
-    hidden = model._hidden(_core.full((rows, time), 0, _core.int64, None))
+    hidden = model._hidden(_core.full((rows, time), 0, _core.int64, None), Rows(time))
     held = _core.memory_stats(model.device)["live_bytes"]
     del hidden
     return held

@@ -23,7 +23,7 @@ ITERATIONS = (
 def _roles(model: nn.Module) -> dict[Tensor, str]:
     """What each trained parameter is. The head is a transformer's own, or else the last linear layer."""
     modules = [*model.modules()]
-    heads = [each._head_weight for each in modules if isinstance(each, Transformer)]
+    heads = [each._head.weight for each in modules if isinstance(each, Transformer)]
     linear = [each.weight for each in modules if isinstance(each, nn.Linear)]
     embeddings = [each.weight for each in modules if isinstance(each, nn.Embedding | Embedding)]
     # A tied head counts as an embedding.
