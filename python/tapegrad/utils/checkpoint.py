@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -156,7 +157,7 @@ def checkpoint(
 
     Whatever it reads gets its gradient, be that an argument or a captured parameter, so `use_reentrant` is only a
     hint, as is `early_stop`. Random draws are replayed unless `preserve_rng_state=False` is passed. Buffers
-    that it updates, such as running statistics, move once.
+    that it updates, such as running statistics, move once. Context variables are as they were the first time.
 
     >>> x = tg.tensor(3.0, requires_grad=True)
     >>> def block(x):
@@ -188,12 +189,12 @@ def checkpoint(
     if states != [(argument._version, argument._tape_entry) for argument in arguments]:
         raise RuntimeError("checkpoint: the function edited an argument in place, so it cannot be run again")
 
-    precision = modes.settings.autocast
+    precision, variables = modes.settings.autocast, copy_context()
 
     def run() -> Any:
         again_args, again_kwargs = map_tensors(lambda tensor: tensor, (kept_args, kept_kwargs))
         with _in_state(precision):
-            return function(*again_args, **again_kwargs)
+            return variables.copy().run(function, *again_args, **again_kwargs)
 
     segment = _Segment(run, second, random_state, changes, determinism_check == "default")
     return segment.record(result, since, arguments)

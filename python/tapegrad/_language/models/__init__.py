@@ -1,5 +1,6 @@
 """Language models: one transformer for several families, read from and written for transformers."""
 
+from .adapters.switch import adapter_off
 from .bundle import load
 from .config import TransformerConfig
 from .export import save
@@ -7,4 +8,4 @@ from .lora import add_lora, merge_lora
 from .transformer import Transformer
 from .writing import generate
 
-__all__ = ["Transformer", "TransformerConfig", "add_lora", "generate", "load", "merge_lora", "save"]
+__all__ = ["Transformer", "TransformerConfig", "adapter_off", "add_lora", "generate", "load", "merge_lora", "save"]

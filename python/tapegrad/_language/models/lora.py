@@ -11,6 +11,7 @@ from ..._support.errors import InputError
 from ..._support.settings import BELOW_ONE, POSITIVE, Range, check_settings, setting
 from ..._tensor import Tensor
 from ...autograd import no_grad
+from .adapters.switch import OFF
 from .layers import Linear
 from .transformer import Transformer
 
@@ -46,6 +47,8 @@ class _LowRankTerm:
     dropout: float
 
     def __call__(self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], y: Tensor) -> Tensor:
+        if id(layer) in OFF.get():
+            return y
         # Attribute access on a module is slow enough to show when generating.
         own: dict[str, Any] = layer._parameters
         x, down = args[0] if args else next(iter(kwargs.values())), own["lora_a"]
@@ -84,6 +87,11 @@ def _linear_layers(model: nn.Module) -> dict[str, nn.Linear]:
     """Of a `Transformer`, those of its blocks."""
     modules = model.blocks.named_modules(prefix="blocks") if isinstance(model, Transformer) else model.named_modules()
     return {name: layer for name, layer in modules if isinstance(layer, nn.Linear)}
+
+
+def is_adapters(name: str) -> bool:
+    """Whether the parameter of this name belongs to an adapter, and not to the model under it."""
+    return name.rpartition(".")[2].startswith("lora_")
 
 
 def adapted(model: nn.Module) -> dict[str, nn.Linear]:
