@@ -12,6 +12,9 @@ from ...utils.checkpoint import checkpoint
 from ..data import IGNORED
 from .head import Head
 from .layout import Layout, Rows
+from .packing import Packed, Past, joined, pays
+from .prefix import Prefix
+from .tree import Ints, needed_lengths
 
 
 class Sizes(Protocol):
@@ -36,6 +39,8 @@ class LanguageModel(nn.Module, ABC):
     """
 
     config: Sizes
+    # While the trainer sets this, `_scored` goes on from it.
+    _prefix: Prefix | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -82,18 +87,37 @@ class LanguageModel(nn.Module, ABC):
         self._check(ids)
         if targets.shape != ids.shape:
             raise ValueError(f"the targets' shape, {tuple(targets.shape)}, must be the ids', {tuple(ids.shape)}")
-        labels = host_values(targets).reshape(-1)
+        labels = host_values(targets)
         scored = np.flatnonzero(labels != IGNORED)
-        hidden = self._hidden(ids.to(self.device), Rows(ids.size(1))).flatten(0, 1)
-        if len(scored) < len(labels):
-            hidden = _core.index_select(hidden, 0, from_numpy(scored).to(hidden.device))
-        return hidden, from_numpy(labels[scored]).to(hidden.device), scored
+        if 0 < len(scored) < labels.size or (len(scored) and self._prefix):
+            hidden, places = self._hidden_up_to(ids, needed_lengths(labels), scored)
+        else:
+            hidden, places = self._hidden(ids.to(self.device), Rows(ids.size(1))), scored
+        hidden = hidden.flatten(0, 1)
+        if len(places) != len(hidden) or (places != np.arange(len(places))).any():
+            hidden = _core.index_select(hidden, 0, from_numpy(places).to(hidden.device))
+        return hidden, from_numpy(labels.reshape(-1)[scored]).to(hidden.device), scored
+
+    def _hidden_up_to(self, ids: Tensor, lengths: Ints, wanted: Ints) -> tuple[Tensor, Ints]:
+        """What the head reads of each row's first tokens, and where in that the `wanted` flat indices have gone."""
+        if ids.dtype in (_core.int64, _core.int32) and lengths.max() <= self._longest_packed:
+            rows = host_values(ids)
+            prefix = self._prefix if self._prefix and self._prefix.serves(rows, lengths) else None
+            if prefix or pays(rows, lengths, self.config.width, self.config.layers):
+                layout = Packed(rows, lengths, prefix.past if prefix else Past())
+                places = layout.places.reshape(-1)[wanted]
+                pieces = [self._hidden(from_numpy(layout.ids[None]).to(self.device), layout)] if len(layout.ids) else []
+                if prefix and places.min() < layout.start:
+                    return joined([*prefix.hidden, *pieces], 1), places
+                return pieces[0], places - layout.start
+        return self._hidden(ids.to(self.device), Rows(ids.size(1))), wanted
 
     def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy, summed over the targets that are not -100. `targets[b, t]` should follow `ids[b, t]`.
 
-        It never holds all the logits, and computes none where nothing is scored. Both tensors may be on the CPU
-        wherever the model is, which saves reading the targets back from a GPU.
+        It never holds all the logits, and computes none where nothing is scored. Where that pays, it leaves out all
+        after a row's last target, and computes once what rows begin with alike. Both tensors may be on the CPU wherever
+        the model is, which saves reading them back from a GPU.
 
         >>> config = tg.models.TransformerConfig(vocabulary=10, context=8, layers=1, heads=2, width=8)
         >>> model = tg.models.Transformer(config)
