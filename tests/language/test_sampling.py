@@ -17,7 +17,8 @@ from tapegrad._language.data.tokens.simple import ByteTokenizer, CharacterTokeni
 from tapegrad._language.models import sampling as _sampling
 from tapegrad._language.models.bundle import open_bundle
 from tapegrad._language.models.presets import architecture
-from tapegrad._language.models.sampling import Reader, Sampling
+from tapegrad._language.models.reader import CachedReader
+from tapegrad._language.models.sampling import Sampling
 from tapegrad._language.models.writing import _until
 from tapegrad._run.cli import main
 from tapegrad.models import Transformer, generate
@@ -67,11 +68,11 @@ def test_logits_that_are_not_finite_are_refused(bad, rng):
 
 
 def assert_cache_is_exact(model):
-    ids, reader = random_ids(1, 80)[0].tolist(), Reader(model)
+    ids, reader = random_ids(1, 80)[0].tolist(), model._reader()
     edited = [*ids[:5], *ids[40:50]]
     # Longer by one and by many, across the cache's growth; the same; shorter; and changed in the middle.
     for sequence in (ids[:3], ids[:4], ids[:63], ids[:64], ids[:65], ids, ids, ids[:9], edited):
-        assert_close(reader.next_logits(sequence), model(tg.tensor([sequence]))[0, -1], 2e-5)
+        assert_close(reader.start([sequence])[0], model(tg.tensor([sequence]))[0, -1], 2e-5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -198,9 +199,9 @@ def test_a_prompt_is_ids_and_digits_are_not_taken_for_them():
 
 
 def test_the_start_token_stays_first_when_the_context_fills(tmp_path, monkeypatch):
-    codec, read, next_logits = Codec.from_folder(sentencepiece_like(tmp_path)), [], Reader.next_logits
+    codec, read, start = Codec.from_folder(sentencepiece_like(tmp_path)), [], CachedReader.start
     save_run(tmp_path / "run", Transformer(architecture("gemma-tiny", len(codec.tokenizer), context=4)), codec)
-    monkeypatch.setattr(Reader, "next_logits", lambda self, ids: read.append(list(ids)) or next_logits(self, ids))
+    monkeypatch.setattr(CachedReader, "start", lambda self, rows: read.append(list(rows[0])) or start(self, rows))
     assert main(["sample", str(tmp_path / "run"), "--prompt", "big dogs", "--tokens", "3", "--seed", "0"]) == 0
     assert read[0] == [1, *codec.text_ids("big dogs")[-3:]]
     assert [ids[:3] for ids in read[1:]] == [[1, *ids[2:]] for ids in read[:2]]

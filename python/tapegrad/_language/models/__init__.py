@@ -2,10 +2,22 @@
 
 from .adapters.switch import adapter_off
 from .bundle import load
+from .completions import Completion, generate_batch
 from .config import TransformerConfig
 from .export import save
 from .lora import add_lora, merge_lora
 from .transformer import Transformer
 from .writing import generate
 
-__all__ = ["Transformer", "TransformerConfig", "adapter_off", "add_lora", "generate", "load", "merge_lora", "save"]
+__all__ = [
+    "Completion",
+    "Transformer",
+    "TransformerConfig",
+    "adapter_off",
+    "add_lora",
+    "generate",
+    "generate_batch",
+    "load",
+    "merge_lora",
+    "save",
+]

@@ -14,6 +14,7 @@ from .head import Head
 from .layout import Layout, Rows
 from .packing import Packed, Past, joined, pays
 from .prefix import Prefix
+from .reader import CachedReader, Reader
 from .tree import Ints, needed_lengths
 
 
@@ -65,6 +66,10 @@ class LanguageModel(nn.Module, ABC):
     def device(self) -> _core.device:
         """Where the weights are."""
         return next(self.parameters()).device
+
+    def _reader(self) -> Reader:
+        """For generation."""
+        return CachedReader(self._hidden, self._head, self.device, self._longest_packed)
 
     def _run_block(self, block: nn.Module, *inputs: Any) -> Any:
         if self.activation_checkpointing and _core.is_grad_enabled():

@@ -1,22 +1,22 @@
 """Drawing tokens from a model."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _core
 from ..._support.errors import InputError
 from ..._support.settings import COUNT, POSITIVE, SHARE, Range, check_settings, fields_in, setting
-from ..._tensor.ops.exchange import from_numpy, host_values
-from ...autograd import no_grad
-from .cache import Cache
 from .model import LanguageModel
 
 # A context up to this long slides by one token once it is full. A longer one is too slow to read again so often.
 _SLIDING_CONTEXT = 128
+# A batch's rows, and the tokens that it may come to hold. Past these a larger one is no faster.
+_MOST_ROWS, _MOST_HELD = 32, 8192
+# A large model's batch holds fewer. This counts a key and a value for every head, so most take a fraction of it.
+_CACHE_BYTES = 2 << 30
 
 
 def _likeliest(scores: NDArray[np.floating], count: int) -> NDArray[np.intp]:
@@ -83,56 +83,89 @@ class Sampling:
         return int(tokens[np.searchsorted(mass, random.random() * mass[-1], side="right")])
 
 
-class Reader:
-    """Gives the logits that follow a sequence, reading only what differs from the sequence before."""
+@dataclass(eq=False)
+class Draft:
+    """A sequence that is being written. Setting `left` to 0 ends it."""
 
-    def __init__(self, model: LanguageModel) -> None:
-        self._model, self._cache = model, Cache()
-        self._read: list[int] = []
+    ids: list[int]  # those that the model sees
+    left: int  # the most tokens still to be drawn
+    random: np.random.Generator
 
-    @no_grad()
-    def next_logits(self, ids: list[int]) -> NDArray[np.floating]:
-        shared = min(len(self._read), len(ids) - 1)
-        if self._read[:shared] != ids[:shared]:
-            shared = next(position for position in range(shared) if self._read[position] != ids[position])
-        if self._cache.states and shared < len(self._read):
-            # A recurrent layer cannot go back.
-            shared = 0
-        self._cache.place(shared, len(ids) - shared)
-        del self._read[shared:]
-        hidden = self._model._hidden(from_numpy(np.array([ids[shared:]], np.int64)).to(self._model.device), self._cache)
-        self._read += ids[shared:]
-        return host_values(self._model._head.logits(_core.select(hidden, 1, -1)))[0]  # type: ignore[no-any-return]
 
-    def tokens(
-        self,
-        prompt: Sequence[int],
-        count: int,
-        sampling: Sampling,
-        random: np.random.Generator,
-        stop: Collection[int] = (),
-        vocabulary: int | None = None,
-        start_id: int | None = None,
-    ) -> Iterator[int]:
-        """Up to `count` tokens below `vocabulary`, as they are drawn. One in `stop` ends them, and is left out.
+_Draft = TypeVar("_Draft", bound=Draft)
 
-        A prompt that begins with `start_id` keeps it when the context fills, since the model never trained without it.
-        """
-        context, rows = self._model.config.context, self._model.config.vocabulary
-        if strays := [token for token in prompt if not 0 <= token < rows]:
-            raise InputError(
-                f"the model has {rows:,} tokens, and the prompt has id {strays[0]}: is the tokenizer its own?"
-            )
-        pinned = [prompt[0]] if prompt[0] == start_id and context > 1 else []
 
-        def last(ids: list[int], length: int) -> list[int]:
-            return ids if len(ids) <= length else pinned + ids[len(pinned) - length :]
+class Sampler:
+    """Draws tokens below `vocabulary`. Its cache lasts from one call to the next.
 
-        ids, kept = last(list(prompt), context), context if context <= _SLIDING_CONTEXT else context * 3 // 4
-        for _ in range(count):
-            if len(ids) > context:
-                ids = last(ids, kept)
-            ids.append(sampling.draw(sampling.penalised(self.next_logits(ids)[:vocabulary], ids), random))
-            if ids[-1] in stop:
+    A prompt that begins with `start_id` keeps it when the context fills, since the model never trained without it.
+    """
+
+    def __init__(
+        self, model: LanguageModel, sampling: Sampling, vocabulary: int | None = None, start_id: int | None = None
+    ) -> None:
+        self._reader, self._config, self._sampling = model._reader(), model.config, sampling
+        self._vocabulary, self._start_id = vocabulary, start_id
+        self._room = min(_MOST_HELD, _CACHE_BYTES // (8 * model.config.layers * model.config.width))
+
+    def _cut(self, draft: Draft, length: int) -> None:
+        if len(draft.ids) > self._config.context:
+            pinned = draft.ids[:1] if draft.ids[0] == self._start_id and length > 1 else []
+            draft.ids = pinned + draft.ids[len(pinned) - length :]
+
+    def _fit_together(self, drafts: Sequence[Draft]) -> bool:
+        prompts = [draft.ids for draft in drafts]
+        if len(drafts) > _MOST_ROWS or max(map(len, prompts)) > self._reader.longest_batched:
+            return False
+        growth = sum(min(draft.left, self._config.context - len(draft.ids)) for draft in drafts)
+        return self._reader.held(prompts) + growth <= self._room
+
+    def batches(self, drafts: Iterable[_Draft]) -> Iterator[list[_Draft]]:
+        """In order, and as large as the cache has room for."""
+        batch, rows = list[_Draft](), self._config.vocabulary
+        for draft in drafts:
+            if strays := [token for token in draft.ids if not 0 <= token < rows]:
+                raise InputError(
+                    f"the model has {rows:,} tokens, and the prompt has id {strays[0]}: is the tokenizer its own?"
+                )
+            self._cut(draft, self._config.context)
+            if batch and not self._fit_together([*batch, draft]):
+                yield batch
+                batch = []
+            batch.append(draft)
+        if batch:
+            yield batch
+
+    def tokens(self, drafts: Sequence[_Draft]) -> Iterator[tuple[_Draft, int]]:
+        """The tokens of some drafts, as they are drawn."""
+        context = self._config.context
+        while drafts := [draft for draft in drafts if draft.left > 0]:
+            for batch in self.batches(drafts):
+                yield from self._run(batch)
+            # Any that go on have outgrown their batch.
+            for draft in drafts:
+                self._cut(draft, context if context <= _SLIDING_CONTEXT else context * 3 // 4)
+
+    def _run(self, batch: list[_Draft]) -> Iterator[tuple[_Draft, int]]:
+        reader, sampling, longest = self._reader, self._sampling, self._config.context
+        if len(batch[0].ids) <= reader.longest_batched:
+            longest = min(longest, reader.longest_batched)
+        logits = reader.start([draft.ids for draft in batch])
+        while True:
+            for draft, scores in zip(batch, logits, strict=True):
+                draft.ids.append(sampling.draw(sampling.penalised(scores[: self._vocabulary], draft.ids), draft.random))
+                draft.left -= 1
+                yield draft, draft.ids[-1]
+            if not (rows := [at for at, draft in enumerate(batch) if draft.left > 0 and len(draft.ids) <= longest]):
                 return
-            yield ids[-1]
+            batch = [batch[at] for at in rows]
+            logits = reader.extend(rows, [draft.ids[-1] for draft in batch])
+
+    def alone(
+        self, prompt: Sequence[int], count: int, random: np.random.Generator, stop: Collection[int]
+    ) -> Iterator[int]:
+        """Up to `count` tokens after one prompt. One in `stop` ends them, and is left out."""
+        for _, token in self.tokens([Draft(list(prompt), count, random)]):
+            if token in stop:
+                return
+            yield token

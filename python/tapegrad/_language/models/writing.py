@@ -10,9 +10,9 @@ import numpy as np
 from ..._support.errors import InputError
 from ..data import Codec, Message
 from .bundle import own_codec
+from .model import LanguageModel
 from .opening import generation_of
-from .sampling import Reader, Sampling
-from .transformer import Transformer
+from .sampling import Sampler, Sampling
 
 
 def _until(stops: Collection[str], pieces: Iterable[str]) -> Iterator[str]:
@@ -29,12 +29,27 @@ def _until(stops: Collection[str], pieces: Iterable[str]) -> Iterator[str]:
     yield held
 
 
+def sampler_for(model: LanguageModel, codec: Codec | None, sampling: Sampling) -> Sampler:
+    # A model may have more rows than the tokenizer has tokens.
+    return (
+        Sampler(model, sampling, len(codec.tokenizer), codec.tokenizer.start_id) if codec else Sampler(model, sampling)
+    )
+
+
+def unseen(codec: Codec, text: str, tokens: int, context: int) -> Iterator[str]:
+    """What the model will not see of a prompt with this text and so many tokens."""
+    if unknown := codec.tokenizer.unknown(text):
+        yield f"the model's tokenizer cannot spell {unknown!r:.100}, so that is replaced or left out"
+    if tokens > context:
+        yield f"the prompt has {tokens:,} tokens, and the model sees only the last {context:,}"
+
+
 class Writer:
     """Its cache lasts from one turn of a chat to the next. `note` is told what of a prompt the model will not see."""
 
     def __init__(
         self,
-        model: Transformer,
+        model: LanguageModel,
         codec: Codec,
         sampling: Sampling,
         tokens: int,
@@ -42,24 +57,18 @@ class Writer:
         stops: Collection[str],
         note: Callable[[str], None],
     ) -> None:
-        self._codec, self._context, self._reader = codec, model.config.context, Reader(model)
-        self._sampling, self._tokens, self._stops, self._note = sampling, tokens, stops, note
+        self._codec, self._context, self._sampler = codec, model.config.context, sampler_for(model, codec, sampling)
+        self._tokens, self._stops, self._note = tokens, stops, note
         self._random = np.random.default_rng(seed)
 
     def _pieces(self, ids: list[int], continued: bool) -> Iterator[str]:
-        tokenizer = self._codec.tokenizer
-        decoder, stop = tokenizer.stream(ids if continued else ()), self._codec.stop_ids
-        # A model may have more rows than the tokenizer has tokens.
-        rows, start = len(tokenizer), tokenizer.start_id
-        drawn = self._reader.tokens(ids, self._tokens, self._sampling, self._random, stop, rows, start)
-        yield from map(decoder.push, drawn)
+        decoder = self._codec.tokenizer.stream(ids if continued else ())
+        yield from map(decoder.push, self._sampler.alone(ids, self._tokens, self._random, self._codec.stop_ids))
         yield decoder.finish()
 
     def _write(self, ids: list[int], prompt: str, continued: bool) -> Iterator[str]:
-        if unknown := self._codec.tokenizer.unknown(prompt):
-            self._note(f"the model's tokenizer cannot spell {unknown!r:.100}, so that is replaced or left out")
-        if len(ids) > self._context:
-            self._note(f"the prompt has {len(ids):,} tokens, and the model sees only the last {self._context:,}")
+        for note in unseen(self._codec, prompt, len(ids), self._context):
+            self._note(note)
         return _until(self._stops, self._pieces(ids, continued))
 
     def continuation(self, prompt: str) -> Iterator[str]:
@@ -81,7 +90,7 @@ class Writer:
 
 @overload
 def generate(
-    model: Transformer,
+    model: LanguageModel,
     prompt: str,
     tokens: int,
     *,
@@ -95,7 +104,7 @@ def generate(
 ) -> Iterator[str]: ...
 @overload
 def generate(
-    model: Transformer,
+    model: LanguageModel,
     prompt: Sequence[int],
     tokens: int,
     *,
@@ -108,7 +117,7 @@ def generate(
     stop: Collection[int] = ...,
 ) -> Iterator[int]: ...
 def generate(
-    model: Transformer,
+    model: LanguageModel,
     prompt: str | Sequence[int],
     tokens: int,
     *,
@@ -144,7 +153,7 @@ def generate(
     try:
         ids = [operator.index(token) for token in prompt]
     except TypeError:
-        raise TypeError("the prompt must be a text or one sequence of token ids, and not a batch") from None
+        raise TypeError("the prompt must be a text or one sequence of token ids. generate_batch takes many") from None
     if not ids:
         raise InputError("the prompt needs at least one token")
-    return Reader(model).tokens(ids, tokens, sampling, np.random.default_rng(seed), stop)
+    return Sampler(model, sampling).alone(ids, tokens, np.random.default_rng(seed), stop)
