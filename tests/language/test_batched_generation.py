@@ -45,7 +45,7 @@ class Awkward(LanguageModel):
 
     def _hidden(self, ids, layout):
         rate = 0.1 if layout.positions.max() >= self.switch else 1.0
-        x = self.tokens(ids) + tg.tensor(np.sin(layout.positions * rate)[:, None], dtype=tg.float32)
+        x = self.tokens(ids) + tg.tensor(np.sin(layout.positions * rate)[:, None]).float().to(ids.device)
         x = self.mix(x + layout.scan(0, self._step, x))
         heads = x.unflatten(2, (2, 4)).transpose(1, 2)
         return layout.attend(1, heads, heads[:, :1], heads[:, 1:], Scoring(0.5, window=5))
