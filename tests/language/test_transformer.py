@@ -55,7 +55,7 @@ def test_every_parameter_of_every_preset_gets_a_gradient(preset):
 
 def test_families_are_not_mixed_up(device):
     config = architecture("gemma-tiny", 12, head_size=4)
-    norm = Norm(2, config)
+    norm = Norm(2, config.norm_eps, config.norm)
     norm.initialise()
     assert not norm.weight.any()
     assert_close(norm.to(device)(tg.tensor([3.0, 4.0], device=device)), [0.8485, 1.1314], 1e-4)

@@ -9,7 +9,7 @@ import torch
 import tapegrad as tg
 from helpers import assert_close, values
 from peer_helpers import peer_library
-from tapegrad._language.models.families import FAMILIES as KNOWN
+from tapegrad._language.models.old_families import FAMILIES as KNOWN
 from tapegrad._run.cli import main
 from tiny_models import FAMILIES, VOCABULARY, random_ids, stir, tiny
 

@@ -17,10 +17,10 @@ from ..._tensor import Tensor
 from ...autograd import no_grad
 from ..data import TOKENIZER_FILES, Codec
 from .config import TransformerConfig
-from .families import Family, express, understand
 from .folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, INDEX, SHARDS, WEIGHTS, adapter_name, shortest_names
 from .layers import Linear
 from .lora import adapted, lora_of, merged_weight, targeted
+from .old_families import Family, express, understand
 from .opening import generation_of, open_source
 from .transformer import Transformer
 

@@ -11,8 +11,8 @@ from ..._serialization.damage import LFS_POINTER, describe_stranger
 from ..._support.errors import InputError
 from ..data.text import read_json
 from .config import TransformerConfig
-from .families import Family, understand
 from .lora import Lora
+from .old_families import Family, understand
 from .options import unsupported
 from .source import Weight
 from .transformer import Transformer

@@ -12,8 +12,8 @@ from ..data.text import read_json
 from . import folders as _folders
 from . import hub as _hub
 from .config import TransformerConfig
-from .families import understand
 from .lora import Lora
+from .old_families import understand
 from .source import Source, Weight
 
 _MOST_BASES = 16

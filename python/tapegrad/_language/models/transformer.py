@@ -1,7 +1,6 @@
-"""The one transformer. A model family is a configuration of it."""
+"""The transformer for models that are made from scratch."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 from ... import _core, nn
@@ -10,16 +9,14 @@ from ..._tensor.ops.exchange import from_numpy
 from ...nn import functional as F
 from .config import TransformerConfig
 from .head import Head
-from .layers import Embedding, Linear, Norm
+from .layers import ACTIVATIONS, Angles, Embedding, Linear, Norm, attend, widened
 from .layout import Layout, Scoring
 from .model import LanguageModel
-from .rope import Angles, Rotation
+from .rope import Rotation
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": F.gelu,
-    "gelu_tanh": partial(F.gelu, approximate="tanh"),
-    "silu": F.silu,
-}
+
+def _norm(size: int, config: TransformerConfig) -> Norm:
+    return Norm(size, config.norm_eps, config.norm, config.norm_bias)
 
 
 def _std(config: TransformerConfig) -> float:
@@ -45,7 +42,7 @@ class _Attention(nn.Module):
             self.query, self.key, self.value = map(projection, self.sizes)
         self.out = Linear(self.sizes[0], config.width, config.out_bias, _residual_std(config))
         if config.qk_norm:
-            self.query_norm, self.key_norm = Norm(self.head_size, config), Norm(self.head_size, config)
+            self.query_norm, self.key_norm = _norm(self.head_size, config), _norm(self.head_size, config)
 
     def forward(self, x: Tensor, angles: Angles | None, layout: Layout) -> Tensor:
         config, (batch, time, _) = self.config, x._shape
@@ -56,12 +53,9 @@ class _Attention(nn.Module):
         query, key, value = [_core.view(part, (batch, time, -1, self.head_size)) for part in parts]
         if config.qk_norm:
             query, key = self.query_norm(query), self.key_norm(key)
-        query, key, value = [_core.transpose(part, 1, 2) for part in (query, key, value)]
-        if angles is not None:
-            query, key = _core.rope(query, *angles), _core.rope(key, *angles)
         dropout = (self.training and config.attention_dropout) or 0.0
         scoring = Scoring(config.attention_scale or 0.0, self.window, config.attention_cap, dropout)
-        out: Tensor = self.out(layout.attend(self.layer, query, key, value, scoring))
+        out: Tensor = self.out(attend(layout, self.layer, query, key, value, angles, scoring))
         return out
 
 
@@ -79,7 +73,7 @@ class _MLP(nn.Module):
         if self.gated:
             inner = _core.gated(self.gate(x), self.up(x), self.activation)
         else:
-            inner = _ACTIVATIONS[self.activation](self.up(x))
+            inner = ACTIVATIONS[self.activation](self.up(x))
         out: Tensor = self.down(inner)
         return out
 
@@ -90,10 +84,10 @@ class _Block(nn.Module):
     def __init__(self, config: TransformerConfig, layer: int) -> None:
         super().__init__()
         self.post_norms, self.dropout = config.post_norms, config.dropout
-        self.attention_norm, self.attention = Norm(config.width, config), _Attention(config, layer)
-        self.mlp_norm, self.mlp = Norm(config.width, config), _MLP(config)
+        self.attention_norm, self.attention = _norm(config.width, config), _Attention(config, layer)
+        self.mlp_norm, self.mlp = _norm(config.width, config), _MLP(config)
         if config.post_norms:
-            self.attention_post_norm, self.mlp_post_norm = Norm(config.width, config), Norm(config.width, config)
+            self.attention_post_norm, self.mlp_post_norm = _norm(config.width, config), _norm(config.width, config)
 
     def _dropped(self, x: Tensor) -> Tensor:
         return _core.dropout(x, self.dropout) if self.training and self.dropout else x
@@ -120,11 +114,12 @@ class Transformer(LanguageModel):
         self.config = config
         config = config._explicit()
         self._embedding_dropout = config.embedding_dropout or 0.0
-        self.tokens = Embedding(config.vocabulary, config, config.padding_id)
+        std = 1.0 if config.init == "fan_in" else config.init_std
+        self.tokens = Embedding(config.vocabulary, config.width, config.padding_id, std)
         if config.positions == "learned":
-            self.positions = Embedding(config.context, config)
+            self.positions = Embedding(config.context, config.width, std=std)
         self.blocks = nn.ModuleList(_Block(config, layer) for layer in range(config.layers))
-        self.norm = Norm(config.width, config)
+        self.norm = _norm(config.width, config)
         if not config.tied_head:
             self.head = Linear(
                 config.width, config.vocabulary, False, 0.0 if config.init == "fan_in" else config.init_std
@@ -141,10 +136,7 @@ class Transformer(LanguageModel):
         return Head(self.tokens.weight if self.config.tied_head else self.head, self.config.logit_cap)
 
     def _embedded(self, ids: Tensor, layout: Layout) -> Tensor:
-        x: Tensor = self.tokens(ids)
-        if x.dtype.itemsize == 2:
-            # Frozen matrices may be narrow, but the vectors have the type that is computed in.
-            x = x.to(self.norm.weight.dtype)
+        x = widened(self.tokens(ids), self.norm)
         if self.config.scale_embeddings:
             x = x * math.sqrt(self.config.width)
         if self.config.positions == "learned":

@@ -1,14 +1,16 @@
 """The layers that hold weights. They are made with shapes alone, and `initialise` or a file gives them values."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-from ... import _core, nn
-from ..._tensor import Tensor
-from ...nn import functional as F
-from .config import TransformerConfig
+from .... import _core, nn
+from ...._tensor import Tensor
+from ....nn import functional as F
+
+NormKind: TypeAlias = Literal["layer", "rms", "gemma"]
 
 
-def _unset(*shape: int) -> nn.Parameter:
+def unset(*shape: int) -> nn.Parameter:
+    """A parameter that takes no memory, and shows as NaN if it is used before it has values."""
     return nn.Parameter(_core.full((), float("nan"), _core.float32, None).expand(shape))
 
 
@@ -20,10 +22,10 @@ def _fill(parameter: Tensor | None, value: float) -> None:
 class Linear(nn.Linear):
     """Its weight may be stored in 16 bits, and the arithmetic is float32 all the same."""
 
-    def __init__(self, inputs: int, outputs: int, bias: bool, std: float) -> None:
+    def __init__(self, inputs: int, outputs: int, bias: bool = False, std: float = 0.02) -> None:
         nn.Module.__init__(self)
-        self.in_features, self.out_features, self.weight, self.std = inputs, outputs, _unset(outputs, inputs), std
-        self.register_parameter("bias", _unset(outputs) if bias else None)
+        self.in_features, self.out_features, self.weight, self.std = inputs, outputs, unset(outputs, inputs), std
+        self.register_parameter("bias", unset(outputs) if bias else None)
 
     def initialise(self) -> None:
         self.weight.data = nn.init.normal_(_core.empty(self.weight.shape, _core.float32, None), std=self.std)
@@ -38,13 +40,9 @@ class Linear(nn.Linear):
 class Embedding(nn.Module):
     """A table of vectors."""
 
-    def __init__(self, rows: int, config: TransformerConfig, padding_id: int | None = None) -> None:
+    def __init__(self, rows: int, width: int, padding_id: int | None = None, std: float = 0.02) -> None:
         super().__init__()
-        self.weight, self.std, self.padding_id = (
-            _unset(rows, config.width),
-            1.0 if config.init == "fan_in" else config.init_std,
-            padding_id,
-        )
+        self.weight, self.std, self.padding_id = unset(rows, width), std, padding_id
 
     def initialise(self) -> None:
         self.weight.data = nn.init.normal_(_core.empty(self.weight.shape, _core.float32, None), std=self.std)
@@ -61,20 +59,26 @@ class Norm(nn.Module):
 
     bias: nn.Parameter | None
 
-    def __init__(self, size: int, config: TransformerConfig) -> None:
+    def __init__(self, size: int, eps: float, kind: NormKind = "rms", bias: bool = False) -> None:
         super().__init__()
-        self.kind, self.shape, self.eps = config.norm, (size,), config.norm_eps
-        self.weight = _unset(size)
-        self.register_parameter("bias", _unset(size) if config.norm_bias else None)
+        self.kind, self.shape, self.eps = kind, (size,), eps
+        self.weight = unset(size)
+        self.register_parameter("bias", unset(size) if bias else None)
 
     def initialise(self) -> None:
         _fill(self.weight, 0 if self.kind == "gemma" else 1)
         _fill(self.bias, 0)
 
     def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
         if self.kind == "layer":
-            return _core.layer_norm(x, self.shape, self.weight, self.bias, self.eps)
-        return _core.rms_norm(x, self.shape, self.weight + 1 if self.kind == "gemma" else self.weight, self.eps)
+            return _core.layer_norm(x, self.shape, weight, self.bias, self.eps)
+        return _core.rms_norm(x, self.shape, weight + 1 if self.kind == "gemma" else weight, self.eps)
 
     def extra_repr(self) -> str:
         return f"{self.shape[0]}, {self.kind!r}"
+
+
+def widened(x: Tensor, norm: nn.Module) -> Tensor:
+    """Rows of a table that is stored in 16 bits, in the type that is computed in, which is that of the norms."""
+    return x.to(norm.weight.dtype) if x.dtype.itemsize == 2 else x
