@@ -35,10 +35,10 @@ class Recurrent(tg.nn.Module):
         return layout.scan(0, self.step, self.mix(x), x.sigmoid())
 
 
-def made(kind, width=16):
+def made(kind, width=16, **options):
     tg.manual_seed(0)
     sizes = {"vocabulary": VOCABULARY, "context": CONTEXT, "layers": 2, "heads": 2, "width": width}
-    model = Transformer(TransformerConfig(**sizes, init_std=0.3, **KINDS[kind]))
+    model = Transformer(TransformerConfig(**sizes, init_std=0.3, **KINDS[kind], **options))
     if kind == "recurrent":
         model.blocks[0].attention = Recurrent(width)
     return model

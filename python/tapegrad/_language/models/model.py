@@ -13,7 +13,7 @@ from ..data import IGNORED
 from .head import Head
 from .layout import Layout, Rows
 from .packing import Packed, Past, joined, pays
-from .prefix import Prefix
+from .prefix import Prefix, Recording
 from .reader import CachedReader, Reader
 from .tree import Ints, needed_lengths
 
@@ -73,7 +73,8 @@ class LanguageModel(nn.Module, ABC):
 
     def _run_block(self, block: nn.Module, *inputs: Any) -> Any:
         if self.activation_checkpointing and _core.is_grad_enabled():
-            return checkpoint(block, *inputs)
+            recording = next((each for each in inputs if isinstance(each, Recording)), None)
+            return recording.checkpoint(block, *inputs) if recording else checkpoint(block, *inputs)
         return block(*inputs)
 
     def _check(self, ids: Tensor) -> None:

@@ -103,6 +103,11 @@ class Packed(Layout):
             for line, group in zip(lines, self._groups, strict=True)
         ]
 
+    @property
+    def copied_keys(self) -> int:
+        """The tokens whose keys and values a layer holds a second time, or more."""
+        return sum(self._segments[group.start].start for group in self._groups)
+
     def _mask(self, group: range, window: int | None, device: _core.device) -> Tensor:
         """Hides a group's segments from each other. Every layer uses the same."""
         if (group.start, window) not in self._masks:

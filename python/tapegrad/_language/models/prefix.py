@@ -1,24 +1,41 @@
 """Tokens that the rows of several passes begin with: run once before them, and gone back through once after."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ... import _core
 from ..._tensor import Tensor
 from ..._tensor.ops.exchange import from_numpy
+from ...utils.checkpoint import checkpoint
 from .layout import Layout, Scoring, State, Step, causal_attention
 from .packing import Past, joined
 from .tree import Ints
 
 
-class _Recording(Layout):
+class Recording(Layout):
     """One sequence that goes on from the `past`. It keeps what its layers leave for later tokens."""
 
     def __init__(self, past: Past, length: int) -> None:
         self.positions, self._past = np.arange(past.length, length), past
-        self.keys_and_values: dict[int, tuple[Tensor, Tensor]] = {}
+        self.keys_and_values: dict[int, State] = {}
         self.states: dict[int, State] = {}
+
+    def checkpoint(self, block: Callable[..., Any], *inputs: Any) -> Any:
+        """Makes what a block leaves one of the checkpoint's outputs. Otherwise it would hold the block's graph."""
+
+        def run(*inputs: Any) -> Any:
+            kept = self.keys_and_values, self.states
+            self.keys_and_values, self.states = {}, {}
+            try:
+                return block(*inputs), self.keys_and_values, self.states
+            finally:
+                self.keys_and_values, self.states = kept
+
+        output, keys_and_values, states = checkpoint(run, *inputs)
+        self.keys_and_values, self.states = keys_and_values | self.keys_and_values, states | self.states
+        return output
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         self.keys_and_values.setdefault(layer, (key, value))
@@ -44,7 +61,7 @@ class Prefix:
         self.ids, self._cuts = ids, list[tuple[Tensor, Tensor]]()
         self._has_gradients = _core.is_grad_enabled()
         before = parent.past if parent else Past()
-        layout = _Recording(before, len(ids))
+        layout = Recording(before, len(ids))
         hidden = run(from_numpy(ids[None, before.length :].copy()).to(device), layout)
         # What the head reads, in pieces, since a prefix may have scored targets too.
         self.hidden: list[Tensor] = [*(parent.hidden if parent else ()), self._leaf(hidden)]
@@ -53,6 +70,8 @@ class Prefix:
             self.past.keys[layer] = (*before.keys.get(layer, ()), self._leaf(key))
             self.past.values[layer] = (*before.values.get(layer, ()), self._leaf(value))
         self.past.states = {layer: tuple(map(self._leaf, state)) for layer, state in layout.states.items()}
+        # A checkpoint holds the layout, which would make a cycle with these.
+        layout.keys_and_values, layout.states = {}, {}
 
     def _leaf(self, computed: Tensor) -> Tensor:
         if not computed.requires_grad:

@@ -29,13 +29,6 @@ def needed_lengths(targets: Ints) -> Ints:
     return lengths
 
 
-def common_length(one: Ints, other: Ints) -> int:
-    """How many tokens two sequences both begin with."""
-    most = min(len(one), len(other))
-    differing = np.flatnonzero(one[:most] != other[:most])
-    return int(differing[0]) if len(differing) else most
-
-
 def in_tree_order(ids: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     """The rows' numbers as in a dictionary, and how many tokens each of those shares with the next."""
     words = [row[:length].tobytes() for row, length in zip(ids, lengths.tolist(), strict=True)]

@@ -56,6 +56,8 @@ def _schedule(design: Design, trainer: Trainer) -> str:
     factors += [str(settings.accumulate)] if settings.accumulate > 1 else []
     unit = "tokens" if design.corpus.kind == "text" else "tokens at most"
     unit += f", {counted(settings.pass_rows, 'row')} at a time" if settings.pass_rows < settings.batch_size else ""
+    if 0 < settings.pass_tokens < settings.pass_rows * design.training.widest:
+        unit += f", in passes of {settings.pass_tokens:,}"
     shape = " x ".join([*factors, str(settings.batch_size), f"{design.training.widest:,} {unit}"])
     epochs = settings.steps / design.training.steps_per_epoch(settings.rows)
     resuming = f", resuming after step {trainer.step:,}" if trainer.step else ""

@@ -1,9 +1,12 @@
 """One optimizer step, which either goes well or leaves no trace."""
 
+import contextlib
 import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ... import _core, optim
+from ..._language.models.model import LanguageModel
 from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ..._tensor.ops.shapes import stack
@@ -12,6 +15,7 @@ from ...distributed._replicas import Reducer
 from ...nn import Module
 from ...nn.utils import clip_grads_with_norm_, get_total_norm
 from .buffers import BufferGuard
+from .passes import Planner, Prefixes
 from .process_group import process_group
 from .randomness import reseed
 from .settings import Settings
@@ -46,6 +50,11 @@ class Learner:
         self.parameters = optimizer._all_params()
         self.device = self.parameters[0].device
         self._with_gradients = [*{*self.parameters, *(each for each in model.parameters() if each.requires_grad)}]
+        self.planner = Planner.of(model, objective, settings.pass_tokens)
+        if settings.pass_tokens and not self.planner.knows_rows:
+            raise InputError("pass_tokens needs a language model with a built-in loss. pass_size counts rows")
+        # If set, a step that runs out of memory is taken again with activation checkpointing, and this is told.
+        self.on_recomputing: Callable[[str], None] | None = None
         self._buffers = BufferGuard(model)
         self._norm: Tensor
         self._reducer: Reducer | None = None
@@ -72,6 +81,12 @@ class Learner:
             raise InputError(f"the loss must be a tensor with one element, the batch's mean, but is {found}")
         return loss.reshape(())
 
+    @contextlib.contextmanager
+    def passes(self, parts: Iterable[Part]) -> Iterator[Iterator[Part]]:
+        """The parts, cut as a step's are, for measuring. Take the loss of each before asking for the next."""
+        with Prefixes(self.model) as prefixes:
+            yield self.planner.stream(parts, prefixes)
+
     def trial(self, part: Part) -> float:
         """A part's loss, which leaves no trace."""
         self._buffers.remember()
@@ -82,7 +97,19 @@ class Learner:
 
     def gradient(self, parts: list[Part], step: int) -> Gradient:
         """Sums the parts' gradients, each by its weight, which makes them those of one large batch."""
-        return self._gradient(parts, step, sum(part.weight for part in parts), None)
+        total = sum(part.weight for part in parts)
+        try:
+            return self._gradient(parts, step, total, None)
+        except MemoryError:
+            model, note = self.model, self.on_recomputing
+            if not note or not isinstance(model, LanguageModel) or model.activation_checkpointing:
+                raise
+        self.discard()
+        model.activation_checkpointing = True
+        note(
+            f"Step {step:,} ran out of memory, so activation checkpointing is now on."
+        )
+        return self._gradient(parts, step, total, None)
 
     def joint_gradient(self, parts: list[Part], step: int, total: float) -> Gradient:
         """That of all ranks' parts, whose weights come to `total`. Every rank gets the same figures."""
@@ -105,23 +132,36 @@ class Learner:
         return Gradient(sum(each.loss for each, _ in everyones), first.norm, spoilt)
 
     @enable_grad()
+    def _backward(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> list[Tensor]:
+        """Adds up the gradients of the passes, and gives each one's share of the loss."""
+        # A part's draws go by its number in the whole batch.
+        ranks, shares = process_group(), []
+        passes = self.planner.step((ranks.rank + turn * ranks.size, part) for turn, part in enumerate(parts))
+        with Prefixes(self.model) as prefixes:
+            for each in passes:
+                if each.prefixes:
+                    reseed(self.settings.seed, step, *each.place, "prefix")
+                prefixes.reach(each.prefixes)
+                reseed(self.settings.seed, step, *each.place)
+                share = self.loss_of(each.part) * (each.part.weight / total)
+                if reducer:
+                    reducer.listening = each is passes[-1] and not each.prefixes
+                share.backward()
+                shares.append(share.detach())
+            if not passes or passes[-1].prefixes:
+                # The outermost prefix's backward is the one that completes the gradients.
+                prefixes.reach(prefixes.ids[:1])
+                if reducer:
+                    reducer.listening = True
+                prefixes.reach([])
+        if reducer and reducer.listening:
+            reducer.finish()
+        return shares
+
     def _gradient(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> Gradient:
         self._buffers.remember()
         _core.zero_grad(self._with_gradients, True)
-        # A part's draws go by its number in the whole batch.
-        scored = [
-            (process_group().rank + turn * process_group().size, part) for turn, part in enumerate(parts) if part.weight
-        ]
-        shares = []
-        for number, part in scored:
-            reseed(self.settings.seed, step, number)
-            share = self.loss_of(part) * (part.weight / total)
-            if reducer:
-                reducer.listening = number == scored[-1][0]
-            share.backward()
-            shares.append(share.detach())
-        if reducer and (reducer.listening or not scored):
-            reducer.finish()
+        shares = self._backward(parts, step, total, reducer)
         self._norm = _core.grad_norm(self.parameters)
         spoilt = self._buffers.spoilt()
         # One read-back for all, before the weights can take any harm.

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _core, nn
+from ..._language.data import IGNORED
 from ..._language.models import Transformer
 from ..._support.errors import InputError
 from ..._tensor import Tensor
+from ..._tensor.ops.exchange import host_values
 from ...autograd._nested import map_tensors
 from ...nn import functional as F
 from .source import Objective
@@ -18,11 +20,16 @@ _OF_TWO = (nn.BCELoss, nn.BCEWithLogitsLoss, F.binary_cross_entropy, F.binary_cr
 
 
 class NextToken(Objective):
+    rows_an_example = 1
+
     def __init__(self, model: Transformer) -> None:
         self.guessing = math.log(model.config.vocabulary)
 
     def __call__(self, model: nn.Module, batch: Any) -> Tensor:
         return next_token_loss(model, batch)
+
+    def weight(self, batch: Any) -> float:
+        return int((host_values(batch[1]) != IGNORED).sum())
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

@@ -49,6 +49,8 @@ FINE_TUNING = Recipe(
     },
     room=2e9,
 )
+# A CPU's products run at their full speed on this many tokens, so a longer pass of fine-tuning only takes more memory.
+PASS_TOKENS = 256
 # An adapter starts from nothing and has few weights, so it takes a higher rate.
 LORA_LR = 5e-4
 # A small file is gone through again, up to `MOST_EPOCHS` times, until the run has about this many steps.

@@ -26,6 +26,9 @@ class Settings:
     pass_size: int = setting(
         0, "The most rows that go through the model at once, or 0 for all. It saves memory and keeps the gradient"
     )
+    pass_tokens: int = setting(
+        0, "The most tokens that do, or 0 for any number; a longer row goes alone. It keeps the gradient too", flag="N"
+    )
     ranks: int = setting(1, "The processes that the batch is sized for: those launched, unless set", _ROWS)
     optimizer: Literal["adamw", "muon"] = setting(
         "adamw", "With `muon`, that steps the hidden matrices, and AdamW the rest", flag="NAME"
@@ -89,7 +92,7 @@ class Settings:
         return {
             name: value
             for name, value in values_of(self).items()
-            if (name, value) not in (("ranks", 1), ("pass_size", 0))
+            if (name, value) not in (("ranks", 1), ("pass_size", 0), ("pass_tokens", 0))
         }
 
     def lr_ratio(self, step: int) -> float:

@@ -14,6 +14,8 @@ _MOST_EPOCHS = 10
 _STEPS_AN_EPOCH, _FEWEST_TOKENS = 150, 512
 # What a step writes into the weights fades over this many epochs, unless that would take a decay above the most.
 _MEMORY_EPOCHS, _MOST_DECAY = 0.75, 1.0
+# A small model's passes grow to this size, below which Python would take the time and the memory.
+_SMALL_PASS_BYTES = 64e6
 
 
 def _sized(plan: Plan, training: Dataset, most_tokens: int) -> Plan:
@@ -28,6 +30,12 @@ def _sized(plan: Plan, training: Dataset, most_tokens: int) -> Plan:
     )
 
 
+def _pass_tokens(needs: Needs) -> int:
+    # Without an adapter, each pass also adds a whole gradient to the sum, and the weights' state is most of the memory.
+    least = 1 if needs.lora else 2
+    return presets.PASS_TOKENS * max(least, int(_SMALL_PASS_BYTES / needs.per_token / presets.PASS_TOKENS))
+
+
 def in_steps(plan: Plan, training: Dataset) -> Plan:
     if plan.setup.epochs is None:
         return plan
@@ -37,7 +45,9 @@ def in_steps(plan: Plan, training: Dataset) -> Plan:
 def decided(plan: Plan, training: Dataset, needs: Needs, device: _core.device) -> Plan:
     if plan.recipe.tokens_a_step:
         plan = _sized(plan, training, plan.recipe.tokens_a_step)
-    if "batch_size" not in plan.given:
+    if plan.setup.from_ and device.type == "cpu" and not plan.given & {"batch_size", "pass_size"}:
+        plan = plan.unless_given(pass_tokens=_pass_tokens(needs))
+    if "batch_size" not in plan.given and not 0 < plan.settings.pass_tokens * needs.per_token <= plan.recipe.room:
         rows = needs.fitting_rows(plan.settings.batch_size, training.widest, plan.recipe.room, device)
         plan = plan.unless_given(pass_size=rows if rows < plan.settings.batch_size else 0)
     if plan.setup.from_ and "steps" not in plan.given:

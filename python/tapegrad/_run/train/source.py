@@ -19,6 +19,14 @@ class Part(NamedTuple):
 class Objective(ABC):
     # The loss of a model that knows nothing, where that can be told.
     guessing: float | None = None
+    # If set, a batch is a tuple of ids, targets and whatever else has an entry for each row, with so many rows of an
+    # example side by side. It may then be cut between examples. The model may be going on from a shared prefix, so
+    # the loss must run it as it is: not, say, with its adapter off.
+    rows_an_example = 0
+
+    def weight(self, batch: Any) -> float:
+        """That of a part which was cut from another."""
+        return len(batch[0]) / self.rows_an_example
 
     @abstractmethod
     def __call__(self, model: Module, batch: Any) -> Tensor:

@@ -6,6 +6,7 @@ from itertools import islice
 
 from ..._language.data import IGNORED, Batch, Dataset
 from ..._language.models import Transformer, TransformerConfig
+from ..._language.models.tree import needed_lengths
 from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ..._tensor.ops.exchange import from_numpy, host_values
@@ -16,7 +17,8 @@ from .source import ALL, Part
 
 
 def as_part(batch: Batch) -> Part:
-    return Part((from_numpy(batch.inputs), from_numpy(batch.targets)), batch.scored, batch.inputs.size)
+    tokens = int(needed_lengths(batch.targets).sum())
+    return Part((from_numpy(batch.inputs), from_numpy(batch.targets)), batch.scored, tokens)
 
 
 @dataclass(frozen=True)

@@ -271,7 +271,8 @@ class Trainer:
         reseed(self.settings.seed, "validation")
         try:
             with evaluating(self.learner.model):
-                mine = summed_loss(self.learner.loss_of, parts(self._team.share))
+                with self.learner.passes(parts(self._team.share)) as passes:
+                    mine = summed_loss(self.learner.loss_of, passes)
                 others = self.job.measure(parts(ALL)) if self.job.measure else {}
         except _Abandoned:
             self._team.gather(None, "validation", patient=True)

@@ -1,0 +1,217 @@
+"""A step's parts as passes of few tokens, and the prefixes that several of those share."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, count, pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..._language.models.model import LanguageModel, Sizes
+from ..._language.models.prefix import Prefix
+from ..._language.models.tree import Ints, Worth, branches, in_tree_order, needed_lengths, segments_of
+from ..._tensor.ops.exchange import from_numpy, host_values
+from ...nn import Module
+from .source import Objective, Part
+
+# A prefix takes a pass of its own over the weights, which costs about as much as this many tokens do.
+_A_PASS = 32
+
+
+@dataclass(eq=False)
+class Pass:
+    part: Part
+    # Its draws go by this, wherever it comes in the step.
+    place: tuple[int, ...] = ()
+    # The ids that it goes on from. Each begins with the one before.
+    prefixes: list[Ints] = field(default_factory=list)
+
+    @cached_property
+    def rows(self) -> tuple[Ints, Ints]:
+        """The ids, and the length of each row."""
+        return host_values(self.part.batch[0]), needed_lengths(host_values(self.part.batch[1]))
+
+    @property
+    def stem(self) -> Ints:
+        """What all its rows begin with."""
+        ids, lengths = self.rows
+        return ids[0, : _stems(ids, lengths, len(ids))[0]]
+
+
+def _stems(ids: Ints, lengths: Ints, rows: int) -> Ints:
+    """For each run of so many rows, how many tokens they all begin with."""
+    runs = ids.reshape(-1, rows, ids.shape[1])
+    alike = np.logical_and.accumulate((runs == runs[:, :1]).all(1), axis=1).sum(1)
+    stems: Ints = np.minimum(alike, lengths.reshape(-1, rows).min(1))
+    return stems
+
+
+class _Load(NamedTuple):
+    """Examples that stay together, and the tokens that they add to a pass."""
+
+    tokens: int
+    examples: list[int]
+
+
+def _balanced(loads: list[_Load], most: int) -> list[list[int]]:
+    """Few passes, of like size so that they can use each other's buffers."""
+    loads = sorted(loads, reverse=True)
+    # A load that is over the limit sets the peak of memory anyway.
+    most = max(most, loads[0].tokens, 1)
+    for number in count(max(1, math.ceil(sum(load.tokens for load in loads) / most))):
+        passes = [_Load(0, [])] * number
+        for load in loads:
+            heapq.heapreplace(passes, _Load(passes[0].tokens + load.tokens, passes[0].examples + load.examples))
+        if max(passes).tokens <= most:
+            break
+    return [each.examples for each in sorted(passes, reverse=True) if each.examples]
+
+
+def _packed_cut(ids: Ints, lengths: Ints, rows: int, most: int, worth: Worth) -> list[list[int]]:
+    """The examples of each pass. A branch of their tree stays whole if it fits, or else has passes of its own."""
+    stems = _stems(ids, lengths, rows)
+    order, shared = in_tree_order(ids[::rows], stems)
+    sizes, forks = (lengths.reshape(-1, rows).sum(1) - (rows - 1) * stems)[order], shared.tolist()
+    passes: list[list[int]] = []
+    trees = [([range(len(order))], 0)]
+    while trees:
+        (waiting, depth), loads = trees.pop(), []
+        while waiting:
+            run = waiting.pop()
+            tokens = int(sizes[run].sum() - shared[run.start : run.stop - 1].sum()) - depth
+            fork, below = branches(forks, run) if len(run) > 1 else (depth, [])
+            if not below or (tokens <= most and worth(fork - depth, len(run))):
+                loads.append(_Load(tokens, order[run].tolist()))
+            elif worth(fork - depth, math.ceil(tokens / most)):
+                trees.append((below, fork))
+            else:
+                waiting += below
+        passes += _balanced(loads, most) if loads else []
+    return passes
+
+
+def _plain_cut(lengths: Ints, rows: int, most: int) -> list[list[int]]:
+    """The same, where padding counts and nothing is shared."""
+    widths, passes = lengths.reshape(-1, rows).max(1), list[list[int]]()
+    for example in np.argsort(-widths, kind="stable").tolist():
+        if passes and (len(passes[-1]) + 1) * rows * widths[passes[-1][0]] <= most:
+            passes[-1].append(example)
+        else:
+            passes.append([example])
+    return passes
+
+
+class Prefixes:
+    """Those that a model is going on from, each from the one before. None outlives the `with`."""
+
+    def __init__(self, model: Module) -> None:
+        self._model, self._open = model, list[Prefix]()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.clear()
+        self.reach([])
+
+    @property
+    def ids(self) -> list[Ints]:
+        return [prefix.ids for prefix in self._open]
+
+    def reach(self, wanted: list[Ints]) -> None:
+        """Goes back through those that are done with, and runs those that are new."""
+        if not isinstance(model := self._model, LanguageModel):
+            return
+        while self._open and (len(self._open) > len(wanted) or not all(map(np.array_equal, self.ids, wanted))):
+            self._open.pop().backward()
+        for ids in wanted[len(self._open) :]:
+            self._open.append(Prefix(model._hidden, ids, model.device, self._open[-1] if self._open else None))
+        if self._open:
+            model._prefix = self._open[-1]
+        else:
+            vars(model).pop("_prefix", None)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """It needs no weights, so a dry run plans as the run will."""
+
+    objective: Objective
+    most_tokens: int
+    sizes: Sizes | None = None
+    longest_packed: int = 0
+
+    @classmethod
+    def of(cls, model: Module, objective: Objective, most_tokens: int) -> Self:
+        if isinstance(model, LanguageModel):
+            return cls(objective, most_tokens, model.config, model._longest_packed)
+        return cls(objective, most_tokens)
+
+    @property
+    def knows_rows(self) -> bool:
+        return self.sizes is not None and self.objective.rows_an_example > 0
+
+    @property
+    def _worth(self) -> Worth:
+        assert self.sizes
+        # To a narrow model, a few tokens are cheaper than the copies of their keys.
+        return Worth(length=max(8, 2048 // self.sizes.width), spared=_A_PASS)
+
+    def packs(self, each: Pass) -> bool:
+        return self.knows_rows and bool(each.rows[1].max() <= self.longest_packed)
+
+    def _cut(self, part: Part, number: int) -> list[Pass]:
+        whole, rows, most = Pass(part, (number,)), self.objective.rows_an_example, self.most_tokens
+        if not (self.knows_rows and most) or part.batch[0].numel() <= most:
+            return [whole]
+        ids, lengths = whole.rows
+        cut = (
+            _packed_cut(ids, lengths, rows, most, self._worth) if self.packs(whole) else _plain_cut(lengths, rows, most)
+        )
+        passes = []
+        for turn, examples in enumerate(cut):
+            chosen = (rows * np.array(examples)[:, None] + np.arange(rows)).reshape(-1)
+            arrays = [host_values(each)[chosen] for each in part.batch]
+            arrays[:2] = [np.ascontiguousarray(each[:, : lengths[chosen].max()]) for each in arrays[:2]]
+            batch = tuple(map(from_numpy, arrays))
+            if weight := self.objective.weight(batch):
+                passes.append(Pass(Part(batch, weight, int(lengths[chosen].sum())), (number, turn)))
+        return passes
+
+    def _sharing(self, passes: list[Pass], others: Sequence[Ints] = ()) -> list[Pass]:
+        """With their prefixes, and those that share one side by side. `others` are stems from before or after."""
+        if not self.knows_rows or len(passes) + len(others) < 2:
+            return passes
+        stems = [*(each.stem if self.packs(each) else each.stem[:0] for each in passes), *others]
+        # Each gets an ending of its own, so that it is a leaf and all that it shares is above it.
+        lengths = np.array([len(stem) + 1 for stem in stems])
+        ids = np.repeat(-1 - np.arange(len(stems))[:, None], lengths.max(), 1)
+        for row, stem in zip(ids, stems, strict=True):
+            row[: len(stem)] = stem
+        lines, ordered = {-1: list[Ints]()}, []
+        for number, (rows, _, stop, parent) in enumerate(segments_of(ids, lengths, 0, self._worth)):
+            if len(rows) > 1:
+                lines[number] = [*lines[parent], ids[rows[0], :stop]]
+            elif rows[0] < len(passes):
+                passes[rows[0]].prefixes = lines[parent]
+                ordered.append(passes[rows[0]])
+        return ordered if len(lines) > 1 else passes
+
+    def step(self, parts: Iterable[tuple[int, Part]]) -> list[Pass]:
+        """Of parts with their numbers in the whole batch."""
+        return self._sharing([each for number, part in parts if part.weight for each in self._cut(part, number)])
+
+    def stream(self, parts: Iterable[Part], prefixes: Prefixes) -> Iterator[Part]:
+        """For measuring. Each comes with the model at its prefix, which stays for as long as the parts share it."""
+        if not self.knows_rows:
+            yield from parts
+            return
+        cuts = (self._cut(part, 0) for part in parts if part.weight)
+        for passes, following in pairwise(chain(cuts, [[]])):
+            others = [*prefixes.ids[:1], *(each.stem for each in following if self.packs(each))]
+            for each in self._sharing(passes, others):
+                prefixes.reach(each.prefixes)
+                yield each.part
