@@ -1,4 +1,4 @@
-"""Language models: one transformer for several families, read from and written for transformers."""
+"""Language models: made from scratch or pretrained, read from and written for transformers."""
 
 from .._language.models import (
     Completion,
@@ -15,7 +15,7 @@ from .._language.models import (
 
 __all__ = [
     "Completion",
-    "Transformer",
+    "LanguageModel", "Transformer",
     "TransformerConfig",
     "adapter_off",
     "add_lora",

@@ -1,4 +1,4 @@
-"""Language models: one transformer for several families, read from and written for transformers."""
+"""Language models: made from scratch or pretrained, read from and written for transformers."""
 
 from .adapters.switch import adapter_off
 from .bundle import load
@@ -6,12 +6,13 @@ from .completions import Completion, generate_batch
 from .config import TransformerConfig
 from .export import save
 from .lora import add_lora, merge_lora
+from .model import LanguageModel
 from .transformer import Transformer
 from .writing import generate
 
 __all__ = [
     "Completion",
-    "Transformer",
+    "LanguageModel", "Transformer",
     "TransformerConfig",
     "adapter_off",
     "add_lora",

@@ -12,19 +12,21 @@ from ..._support.errors import InputError
 from ..._support.files import FilePath
 from ..._tensor.arguments import DeviceLike
 from ..data import Codec
-from .config import TransformerConfig
-from .lora import Lora, attach, lora_of
+from .architecture import Architecture
+from .kinds import architecture_of
+from .lora import Lora, attach, is_adapters, lora_of
+from .migrations import as_family
+from .model import LanguageModel
 from .opening import Base, identify, open_source
 from .source import Source
-from .transformer import Transformer
 
 _Codec = TypeVar("_Codec", bound=Codec | None)
-_codecs = weakref.WeakKeyDictionary[Transformer, tuple[dict[str, Any], Codec]]()
+_codecs = weakref.WeakKeyDictionary[LanguageModel, tuple[dict[str, Any], Codec]]()
 
 
 @dataclass
 class Bundle(Generic[_Codec]):
-    model: Transformer
+    model: LanguageModel
     codec: _Codec
     base: Base | None = None
     # The run's checkpoint that the adapter lies on, if its base is one.
@@ -41,13 +43,14 @@ class Bundle(Generic[_Codec]):
 
     def describe(self) -> dict[str, Any]:
         """The checkpoint's `config`, from which `open_bundle` makes this again."""
+        origin = self.model._origin
         return {
-            "model": self.model.config._to_json(),
+            "model": architecture_of(self.model).describe()["model"],
             "base": None if self.base is None else vars(self.base),
-            "lora": self.model._origin.get("lora"),
-            "transformers": self.model._origin.get("transformers"),
+            "lora": origin.get("lora"),
+            "transformers": origin.get("transformers"),
             "codec": self.codec.to_json() if isinstance(self.codec, Codec) else None,
-        }
+        } | ({"whole": origin["whole"]} if origin.get("whole") else {})
 
 
 def codec_of(origin: dict[str, Any]) -> Codec:
@@ -62,7 +65,7 @@ def codec_of(origin: dict[str, Any]) -> Codec:
     return replace(codec, answers=codec.chat is not None)
 
 
-def own_codec(model: Transformer) -> Codec | None:
+def own_codec(model: LanguageModel) -> Codec | None:
     """The tokenizer and the chat format that a model came with or was trained with, if any."""
     origin = model._origin
     if "codec" not in origin and not ("folder" in origin and Path(origin["folder"], "tokenizer.json").exists()):
@@ -73,7 +76,7 @@ def own_codec(model: Transformer) -> Codec | None:
     return _codecs[model][1]
 
 
-def _for_use(source: Source, device: DeviceLike, frozen: bool) -> Transformer:
+def _for_use(source: Source, device: DeviceLike, frozen: bool) -> LanguageModel:
     model = source.build(_core.device(device), narrow=frozen or source.lora is not None)
     return (model.requires_grad_(False) if frozen else model).eval()
 
@@ -84,7 +87,7 @@ def load(
     *,
     frozen: bool = False,
     base: FilePath | None = None,
-) -> Transformer:
+) -> LanguageModel:
     """The model of a run, a transformers folder, a peft adapter or a hub name, in evaluation mode.
 
     Its weights are float32 and trainable, except under an adapter. With `frozen`, none needs a gradient and matrices
@@ -103,7 +106,7 @@ def _file_of(base: Source | None) -> Path | None:
     return base.path if base and base.path.is_file() else None
 
 
-def bundle_of(source: Source, codec: Codec, model: Transformer) -> Bundle[Codec]:
+def bundle_of(source: Source, codec: Codec, model: LanguageModel) -> Bundle[Codec]:
     started_from = source.origin.get("base")
     return Bundle(model, codec, Base(**started_from) if started_from else None, _file_of(source.base))
 
@@ -117,10 +120,10 @@ def open_bundle(
 
 
 def open_for_tuning(
-    source: Source, codec: Codec, device: DeviceLike, lora: Lora | None, config: TransformerConfig
+    source: Source, codec: Codec, device: DeviceLike, lora: Lora | None, architecture: Architecture
 ) -> Bundle[Codec]:
     """A model to start a run from. If it has an adapter, that is what goes on, with the settings `lora`."""
-    model = replace(source, lora=lora if source.lora else None).build(_core.device(device), lora is not None, config)
+    model = replace(source, lora=lora if source.lora else None).build(_core.device(device), lora is not None, architecture)
     if lora is None:
         return Bundle(model.train(), codec, identify(source))
     if source.lora is None:
@@ -131,13 +134,13 @@ def open_for_tuning(
     return Bundle(model.train(), codec, identify(under, under.fingerprint()), _file_of(under))
 
 
-def bundle_in_memory(model: Transformer, codec: Codec | None, doomed: Path | None) -> Bundle[Codec | None]:
+def bundle_in_memory(model: LanguageModel, codec: Codec | None, doomed: Path | None) -> Bundle[Codec | None]:
     """With its base, if only an adapter is trained and the rest is still on the disk, outside the folder `doomed`."""
     trained, under = (name for name, each in model.named_parameters() if each.requires_grad), model._origin.get("under")
-    if lora_of(model) and under and all(".lora_" in name for name in trained):
+    if lora_of(model) and under and all(is_adapters(name) for name in trained):
         with contextlib.suppress(InputError, OSError):
             found = open_source(under["source"], revision=under["revision"])
             stays = doomed is None or doomed.resolve() not in found.path.resolve().parents
-            if stays and not found.lora and found.first_change(model) is None:
+            if stays and not found.lora and found.first_change(as_family(model)) is None:
                 return Bundle(model, codec, identify(found, found.fingerprint()), _file_of(found))
     return Bundle(model, codec)

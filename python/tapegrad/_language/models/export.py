@@ -1,11 +1,13 @@
 """Writing a folder that transformers loads, or an adapter that peft loads."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,17 @@ from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ...autograd import no_grad
 from ..data import TOKENIZER_FILES, Codec
-from .config import TransformerConfig
-from .folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, INDEX, SHARDS, WEIGHTS, adapter_name, shortest_names
+from . import hub as _hub
+from .architecture import Architecture, Options, Pretrained
+from .folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, INDEX, PROCESSOR_FILES, SHARDS, WEIGHTS, adapter_name, read_config, shortest_names, tensors_in
+from .kinds import architecture_of, can_be_made_again
 from .layers import Linear
 from .lora import adapted, lora_of, merged_weight, targeted
-from .old_families import Family, express, understand
+from .migrations import as_family
+from .model import LanguageModel
 from .opening import generation_of, open_source
 from .transformer import Transformer
+from .weights import FLOATS, Pending
 
 # One shard is in memory at a time, beside the model.
 _SHARD_BYTES = 10**9
@@ -35,7 +41,7 @@ _TOKENIZER_FILES = [
     "merges.txt",
 ]
 # A folder is a model once it has one of the first two, so they go first and come last.
-_MODEL_FILES = [CONFIG, ADAPTER_CONFIG, WEIGHTS, INDEX, SHARDS, ADAPTER_WEIGHTS, *_TOKENIZER_FILES]
+_MODEL_FILES = [CONFIG, ADAPTER_CONFIG, WEIGHTS, INDEX, SHARDS, ADAPTER_WEIGHTS, *_TOKENIZER_FILES, *PROCESSOR_FILES]
 
 
 def _model_files(folder: Path) -> list[Path]:
@@ -81,14 +87,18 @@ def _write_json(path: Path, values: dict[str, Any]) -> None:
     _files.write_text(path, json.dumps(values, indent=2) + "\n")
 
 
-def _write_tokenizer(folder: Path, model: Transformer) -> dict[str, Any]:
+def _copy(file: Path, folder: Path) -> None:
+    with _files.replacing(folder / file.name) as copy:
+        shutil.copyfile(file, copy)
+
+
+def _write_tokenizer(folder: Path, model: LanguageModel) -> dict[str, Any]:
     """Writes the tokenizer that the model came with, if any. Returns the ids that config.json should hold."""
     origin, rows = model._origin, model.config.vocabulary
     # A run stores its own tokenizer, but not as the SentencePiece file that llama.cpp wants for some families.
     for name in ["tokenizer.model"] if "codec" in origin else _TOKENIZER_FILES:
         if "folder" in origin and (source := Path(origin["folder"], name)).exists():
-            with _files.replacing(folder / name) as copy:
-                shutil.copyfile(source, copy)
+            _copy(source, folder)
     if "codec" not in origin:
         return {}
     codec = Codec.from_json(origin["codec"])
@@ -100,62 +110,90 @@ def _write_tokenizer(folder: Path, model: Transformer) -> dict[str, Any]:
     return {name: value for name, value in ids.items() if value is not None}
 
 
-def _values(model: Transformer, name: str, like: Tensor) -> Tensor:
-    """The values for a parameter of an equivalent model, which may have more biases and fuse Q, K and V otherwise."""
-    path, _, kind = name.rpartition(".")
-    owner, _, leaf = path.rpartition(".")
-
-    def own(path: str) -> Tensor:
-        layer = model.get_submodule(path)
-        if kind == "bias":
-            return _core.full(layer.weight.shape[:1], 0, like.dtype, model.device) if layer.bias is None else layer.bias
-        return merged_weight(layer) if isinstance(layer, Linear) else layer.weight
-
-    separate = ["query", "key", "value"]
-    if leaf == "qkv" and not model.config.fused_qkv:
-        return _core.cat([own(f"{owner}.{part}") for part in separate], 0)
-    if leaf in separate and model.config.fused_qkv:
-        return _core.split(own(f"{owner}.qkv"), model.get_submodule(owner).sizes, 0)[separate.index(leaf)]
-    return own(path)
+def _merged(model: LanguageModel, name: str) -> Tensor:
+    path, _, leaf = name.rpartition(".")
+    layer = model.get_submodule(path)
+    values: Tensor = merged_weight(layer) if leaf == "weight" and isinstance(layer, Linear) else getattr(layer, leaf)
+    return values
 
 
 @no_grad()
-def _write_weights(
-    folder: Path, model: Transformer, family: Family, config: TransformerConfig, dtype: _core.dtype
-) -> None:
-    shards: list[dict[str, Tensor]] = [{}]
+def _write_weights(folder: Path, tensors: Mapping[str, Pending | _core.Stored], dtype: _core.dtype) -> None:
+    """A tensor that is still in a file is copied across as it is."""
+    shards: list[list[str]] = [[]]
     size = total = 0
-    for name, like in Transformer(config, _initialise=False).named_parameters():
-        length = like.numel() * dtype.itemsize
+    for label, tensor in tensors.items():
+        length = tensor.elements * dtype.itemsize if isinstance(tensor, Pending) else tensor.nbytes
         if size and size + length > _SHARD_BYTES:
-            shards.append({})
+            shards.append([])
             size = 0
-        shards[-1][name], size, total = like, size + length, total + length
+        shards[-1].append(label)
+        size, total = size + length, total + length
 
-    def stored(name: str, like: Tensor) -> Tensor:
-        values = _values(model, name, like).to(dtype)
-        if not values.isfinite().all():
-            raise InputError(f"{name} has values that are not finite in {dtype._name}")
-        return values.T if family.transposes(name, like.ndim) else values
+    def stored(label: str) -> Tensor | _core.Stored:
+        if not isinstance(tensor := tensors[label], Pending):
+            return tensor
+        if not (values := tensor.values()).is_floating_point():
+            return values
+        if not (values := values.to(dtype)).isfinite().all():
+            raise InputError(f"{label} has values that are not finite in {dtype._name}")
+        return values
 
     homes: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file = WEIGHTS if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
-        _core.save_safetensors(folder / file, {family.name(n): stored(n, like) for n, like in shard.items()}, _METADATA)
-        homes |= dict.fromkeys(map(family.name, shard), file)
+        _core.save_safetensors(folder / file, {label: stored(label) for label in shard}, _METADATA)
+        homes |= dict.fromkeys(shard, file)
     if len(shards) > 1:
         _write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": homes})
 
 
-def _write_merged(model: Transformer, folder: Path, dtype: _core.dtype) -> None:
-    options = model._origin.get("transformers") or {"bos_token_id": None, "eos_token_id": None} | express(model.config)
+def _whole_folder(architecture: Pretrained, whole: dict[str, Any]) -> Path:
+    """Of the checkpoint that a text model was taken from."""
+    folder = Path(source := whole["source"])
+    if whole["revision"]:
+        folder = _hub.fetch(source, whole["revision"], weights=True, beside=True)
+    if not (folder / CONFIG).exists() or read_config(folder).options != architecture.options:
+        raise InputError("it is gone, or holds another model now")
+    return folder
+
+
+def _other_parts(architecture: Architecture, whole: dict[str, Any] | None) -> tuple[dict[str, _core.Stored], list[Path]]:
+    """The tensors of a vision tower and the like, and the files that go with them."""
+    if not whole or not isinstance(architecture, Pretrained):
+        return {}, []
+    try:
+        folder = _whole_folder(architecture, whole)
+        files = [folder / name for name in PROCESSOR_FILES]
+        return tensors_in(folder, architecture.is_beside), list(filter(Path.exists, files))
+    except (InputError, OSError) as error:
+        problem = f"only the text model is written, since the other parts cannot be read from {whole['source']}"
+        warnings.warn(f"{problem}: {error}", stacklevel=4)
+        return {}, []
+
+
+def _with_settings(options: Options, settings: Options) -> Options:
+    """transformers takes a text model's from its own options, where it has them."""
+    text = options.get("text_config")
+    return options | settings | ({"text_config": text | settings} if isinstance(text, dict) else {})
+
+
+def _write_merged(model: LanguageModel, folder: Path, dtype: _core.dtype) -> None:
+    architecture = architecture_of(model)
+    options, tensors = architecture.published(model, functools.partial(_merged, model))
+    others, files = _other_parts(architecture, model._origin.get("whole"))
+    if others and isinstance(architecture, Pretrained):
+        options = architecture.options
+        tensors = {architecture.label_beside(label, others): tensor for label, tensor in tensors.items()}
     with _staged(folder) as stage:
-        _write_weights(stage, model, *understand(options), dtype)
+        _write_weights(stage, {**tensors, **others}, dtype)
+        for file in files:
+            _copy(file, stage)
         dtypes = dict.fromkeys(("dtype", "torch_dtype"), dtype._name)
-        _write_json(stage / CONFIG, options | _write_tokenizer(stage, model) | dtypes)
+        _write_json(stage / CONFIG, _with_settings(options, _write_tokenizer(stage, model) | dtypes))
 
 
-def _check_base(model: Transformer, published: dict[str, Any], folder: Path) -> None:
+def _check_base(model: LanguageModel, published: dict[str, Any], folder: Path) -> None:
     """peft takes every other weight from the base model, which must stay, and must still be this one's."""
     try:
         base = open_source(published["source"], revision=published["revision"])
@@ -168,25 +206,26 @@ def _check_base(model: Transformer, published: dict[str, Any], folder: Path) -> 
         raise InputError(f"{name} differs from the base model's, and an adapter cannot hold that: write it merged")
 
 
-def _write_adapter(model: Transformer, folder: Path, dtype: _core.dtype) -> None:
+def _write_adapter(model: LanguageModel, folder: Path, dtype: _core.dtype) -> None:
     lora, origin, layers = lora_of(model), model._origin, adapted(model)
     if lora is None:
         raise InputError("the model has no LoRA adapter, so it can only be written whole")
     if origin.get("published") is None:
         raise InputError("peft needs a base model that transformers loads, and this one's is not: write it merged")
     _check_base(model, origin["published"], folder)
-    family = understand(origin["transformers"])[0]
+    architecture = architecture_of(model)
+    assert isinstance(architecture, Pretrained)
     targets = shortest_names(layers, targeted(model, "all"))
     options = {
         **{"peft_type": "LORA", "task_type": "CAUSAL_LM", "inference_mode": True},
         **{"base_model_name_or_path": origin["published"]["source"], "revision": origin["published"]["revision"]},
         **{"r": lora.rank, "lora_alpha": lora.alpha or 2 * lora.rank, "lora_dropout": lora.dropout, "bias": "none"},
         # GPT-2 has a c_proj in attention and another in the MLP, so each is named with its parent.
-        "target_modules": sorted(family.names.get(name) or family.module_name(name) for name in targets),
-        "fan_in_fan_out": family.transposed,
+        "target_modules": sorted(map(architecture.peft_name, layers if architecture.is_a_part else targets)),
+        "fan_in_fan_out": architecture.options["model_type"] == "gpt2",
     }
     names = [f"{name}.lora_{kind}" for name in layers for kind in "ab"]
-    tensors = {adapter_name(family, name): model.get_parameter(name).detach().to(dtype) for name in names}
+    tensors = {adapter_name(architecture, name): model.get_parameter(name).detach().to(dtype) for name in names}
     with _staged(folder) as stage:
         _core.save_safetensors(stage / ADAPTER_WEIGHTS, dict(tensors), _METADATA)
         _write_tokenizer(stage, model)
@@ -194,7 +233,7 @@ def _write_adapter(model: Transformer, folder: Path, dtype: _core.dtype) -> None
 
 
 def save(
-    model: Transformer,
+    model: LanguageModel,
     folder: _files.FilePath,
     *,
     adapter: bool = False,
@@ -213,9 +252,10 @@ def save(
     """
     if isinstance(model, str | os.PathLike):
         raise TypeError("models.save takes the model first, and then the folder")
-    if not isinstance(model, Transformer):
-        raise TypeError(f"models.save takes a models.Transformer, not a {type(model).__name__}: use tapegrad.save")
-    if dtype not in (_core.float32, _core.float16, _core.bfloat16):
+    if not (isinstance(model, Transformer) or can_be_made_again(model)):
+        kinds = "a models.Transformer or what models.load gives"
+        raise TypeError(f"models.save takes {kinds}, not a {type(model).__name__}: use tapegrad.save")
+    if dtype not in FLOATS:
         raise ValueError(f"the dtype must be float32, float16 or bfloat16, not {dtype}")
     check_destination(Path(folder), overwrite, "pass overwrite=True")
-    (_write_adapter if adapter else _write_merged)(model, Path(folder), dtype)
+    (_write_adapter if adapter else _write_merged)(as_family(model), Path(folder), dtype)

@@ -1,29 +1,30 @@
 """Reading the folders of transformers and peft."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from ... import _core
 from ..._serialization.damage import LFS_POINTER, describe_stranger
 from ..._support.errors import InputError
 from ..data.text import read_json
-from .config import TransformerConfig
-from .lora import Lora
-from .old_families import Family, understand
-from .options import unsupported
-from .source import Weight
-from .transformer import Transformer
+from .architecture import Pretrained
+from .kinds import understand
+from .lora import Lora, targeted
+from .weights import Weight
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+# What prepares the inputs of a vision or an audio tower.
+PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
 SHARDS = "model*-of-*.safetensors"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
+# Picks tensors by their names in a folder.
+Wanted: TypeAlias = Callable[[str], bool]
+
 _OFF: tuple[object, ...] = (None, False, {}, [])
-# Masks and frequencies that old versions of transformers saved, and that follow from the configuration.
-_DERIVED = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)")
 # Any other option of peft's that is switched on changes the maths, or which layers have it.
 _PLAIN_ADAPTER_OPTIONS = {
     *("peft_type", "r", "lora_alpha", "lora_dropout", "bias", "init_lora_weights", "fan_in_fan_out"),
@@ -38,10 +39,10 @@ _PLAIN_VALUES: dict[str, list[object]] = {
 }
 
 
-def read_config(folder: Path) -> tuple[dict[str, Any], Family, TransformerConfig]:
+def read_config(folder: Path) -> Pretrained:
     options = read_json(folder / CONFIG)
     try:
-        return options, *understand(options)
+        return understand(options)
     except ValueError as error:
         raise InputError(f"cannot load {folder / CONFIG}: {error}") from None
 
@@ -66,49 +67,40 @@ def _homes(folder: Path) -> dict[str, str]:
     return homes
 
 
-def has_weights(folder: Path) -> bool:
+def shards_of(folder: Path, wanted: Wanted) -> set[str]:
+    """Those that the index names, and that hold a tensor that is wanted."""
+    return {home for label, home in _homes(folder).items() if wanted(label)}
+
+
+def has_weights(folder: Path, wanted: Wanted) -> bool:
     if (folder / WEIGHTS).exists() or (folder / ADAPTER_WEIGHTS).exists():
         return True
-    return (folder / INDEX).exists() and all((folder / home).exists() for home in set(_homes(folder).values()))
+    return (folder / INDEX).exists() and all((folder / home).exists() for home in shards_of(folder, wanted))
 
 
-def _all_tensors(folder: Path) -> dict[str, _core.Stored]:
+def tensors_in(folder: Path, wanted: Wanted) -> dict[str, _core.Stored]:
+    """A shard that holds none of them is not opened."""
     if (folder / WEIGHTS).exists():
-        return _tensors(folder / WEIGHTS)
+        return {label: stored for label, stored in _tensors(folder / WEIGHTS).items() if wanted(label)}
     if not (folder / INDEX).exists():
         raise InputError(f"{folder} has no {WEIGHTS}. To convert other weights, load and save them with transformers")
-    homes = _homes(folder)
+    homes = {label: home for label, home in _homes(folder).items() if wanted(label)}
     shards = {home: _tensors(folder / home) for home in set(homes.values())}
-    return {name: shards[home][name] for name, home in homes.items() if name in shards[home]}
+    return {label: shards[home][label] for label, home in homes.items() if label in shards[home]}
 
 
-def _ranks(config: TransformerConfig) -> dict[str, int]:
-    return {name: parameter.ndim for name, parameter in Transformer(config, _initialise=False).named_parameters()}
+def read_weights(folder: Path, architecture: Pretrained) -> dict[str, Weight]:
+    tensors = tensors_in(folder, architecture.reads)
+    try:
+        return architecture.placed(tensors)
+    except ValueError as error:
+        raise InputError(f"cannot load {folder}: {error}") from None
 
 
-def read_weights(folder: Path, family: Family, config: TransformerConfig) -> dict[str, Weight]:
-    """By our names. One that has no place keeps its own, to be refused."""
-    needed = _ranks(config)
-    ours = {family.name(name): name for name in [*needed, "head.weight"]}
-    weights = {}
-    for label, stored in _all_tensors(folder).items():
-        if not _DERIVED.fullmatch(label):
-            name = ours.get(label) or ours.get(family.body + label) or f"unknown {label}"
-            weights[name] = Weight(label, stored, family.transposes(name, len(stored.shape)))
-    # A tied matrix may be stored under either name, or under both.
-    if config.tied_head and (head := weights.pop("head.weight", None)):
-        tokens = weights.setdefault("tokens.weight", head)
-        if tokens is not head and tokens.digest() != head.digest():
-            raise InputError(f"cannot load {folder}: tie_word_embeddings is true, but {head.label} has its own values")
-    if missing := [family.name(name) for name in needed if name not in weights]:
-        raise InputError(f"cannot load {folder}: it lacks the weight {missing[0]}")
-    return weights
-
-
-def adapter_name(family: Family, ours: str) -> str:
+def adapter_name(architecture: Pretrained, ours: str) -> str:
     """peft's name for a `lora_a` or a `lora_b`."""
     module, _, kind = ours.rpartition(".")
-    return f"base_model.model.{family.module_name(module)}.lora_{kind[-1].upper()}.weight"
+    return f"base_model.model.{architecture.peft_name(module)}.lora_{kind[-1].upper()}.weight"
 
 
 def _is_targeted(module: str, targets: object) -> bool:
@@ -120,20 +112,20 @@ def _is_targeted(module: str, targets: object) -> bool:
 
 def shortest_names(chosen: Collection[str], projections: Collection[str]) -> list[str]:
     """Their names within a block, if every block has the same ones."""
-    within = {name.split(".", 2)[2] for name in chosen}
-    return sorted(within if sum(name.split(".", 2)[2] in within for name in projections) == len(chosen) else chosen)
+    within = {name.split(".", 3)[3] for name in chosen}
+    return sorted(within if sum(name.split(".", 3)[3] in within for name in projections) == len(chosen) else chosen)
 
 
-def read_adapter(folder: Path, family: Family, config: TransformerConfig) -> tuple[Lora, dict[str, Weight]]:
+def read_adapter(folder: Path, architecture: Pretrained) -> tuple[Lora, dict[str, Weight]]:
     options, tensors = read_json(folder / ADAPTER_CONFIG), _tensors(folder / ADAPTER_WEIGHTS)
     for name, value in options.items():
         if value not in _PLAIN_VALUES.get(name, [value]) or (name not in _PLAIN_ADAPTER_OPTIONS and value not in _OFF):
-            raise InputError(f"cannot load {folder / ADAPTER_CONFIG}: {unsupported(name, value)}")
-    projections = [name[: -len(".weight")] for name, ndim in _ranks(config).items() if ndim == 2 and "blocks." in name]
-    ours = {adapter_name(family, f"{name}.lora_{kind}"): f"{name}.lora_{kind}" for name in projections for kind in "ab"}
+            raise InputError(f"cannot load {folder / ADAPTER_CONFIG}: the option {name} = {value!r:.200} is not supported")
+    projections = list(targeted(architecture.hollow(), "all"))
+    ours = {adapter_name(architecture, f"{name}.lora_{kind}"): f"{name}.lora_{kind}" for name in projections for kind in "ab"}
     try:
         idle = {
-            name for name in projections if not _is_targeted(family.module_name(name), options.get("target_modules"))
+            name for name in projections if not _is_targeted(architecture.peft_name(name), options.get("target_modules"))
         }
     except (re.error, OverflowError, RecursionError) as error:
         raise InputError(f"cannot load {folder / ADAPTER_CONFIG}: target_modules is no pattern: {error}") from None

@@ -11,10 +11,12 @@ from ..._support.errors import InputError
 from ..data.text import read_json
 from . import folders as _folders
 from . import hub as _hub
-from .config import TransformerConfig
+from .architecture import Architecture, Pretrained
+from .kinds import described as _described
 from .lora import Lora
-from .old_families import understand
-from .source import Source, Weight
+from .migrations import present_names
+from .source import Source
+from .weights import Weight
 
 _MOST_BASES = 16
 # Training a run further replaces its checkpoint, so an adapter's run has its own link to the one that it was made for.
@@ -36,10 +38,6 @@ class Base:
     def __post_init__(self) -> None:
         if not isinstance(self.source, str) or not isinstance(self.revision, str | None):
             raise ValueError("its base model is not named by text")
-
-
-def with_dropout(config: TransformerConfig, dropout: float) -> TransformerConfig:
-    return replace(config, dropout=dropout, attention_dropout=None, embedding_dropout=None)
 
 
 def generation_of(origin: dict[str, Any]) -> dict[str, Any]:
@@ -96,11 +94,11 @@ def _open_base(owner: Path, base: Base, search: _Search) -> Source:
         raise _LostBaseError(f"{owner} holds only an adapter, and its base model, {lost}, is gone. {cure}") from None
 
 
-def _find_base(path: Path, config: TransformerConfig, base: Base, search: _Search) -> tuple[Source, Base]:
+def _find_base(path: Path, architecture: Architecture, base: Base, search: _Search) -> tuple[Source, Base]:
     """The model that a run's adapter was made for, and the name to record for it."""
 
     def fits(found: Source) -> bool:
-        is_alike = with_dropout(found.config, 0) == with_dropout(config, 0)
+        is_alike = found.architecture.with_dropout(0).settings == architecture.with_dropout(0).settings
         return is_alike and (not search.weights or found.fingerprint() == base.fingerprint)
 
     def among(checkpoints: Iterable[Path]) -> Source | None:
@@ -129,22 +127,23 @@ def _open_run(path: Path, search: _Search) -> Source:
     if not isinstance(described, dict) or "model" not in described or "codec" not in described:
         raise InputError(f"{path} was not written by `tapegrad train`, so it does not say what model it holds")
     try:
-        config = TransformerConfig._from_json(described["model"])
+        architecture = _described(described)
         lora = Lora(**described["lora"]) if described.get("lora") else None
         base = Base(**described["base"]) if described.get("base") else None
-        if described.get("transformers") is not None:
-            understand(described["transformers"])
+        if described.get("whole"):
+            Base(**described["whole"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"cannot load {path}: its description of the model is not valid: {error}") from None
     if search.weights:
         contents.verify()
-    weights = {name: Weight(name, stored) for name, stored in contents.parameters.items()}
-    origin = {key: described[key] for key in ("codec", "base", "transformers") if described.get(key) is not None}
-    run = Source(str(path.resolve()), None, path, config, weights, origin, lora)
+    tensors = contents.parameters | contents.buffers
+    weights = dict(zip(present_names(described, tensors), map(Weight, tensors, tensors.values()), strict=True))
+    origin = {key: described[key] for key in ("codec", "base", "transformers", "whole") if described.get(key) is not None}
+    run = Source(str(path.resolve()), None, path, architecture, weights, origin, lora)
     if lora is None or base is None:
         return run
-    found, named = _find_base(path, config, base, search)
-    origin |= {"base": vars(named), "published": _published(found)}
+    found, named = _find_base(path, architecture, base, search)
+    origin |= {"base": vars(named), "published": _published(found), "whole": found.origin.get("whole")}
     return replace(run, base=found, origin=found.origin | origin)
 
 
@@ -156,10 +155,20 @@ def _open_adapter(location: str, revision: str | None, folder: Path, search: _Se
     base = _open_base(folder, Base(named, wanted), search)
     if base.path.is_file():
         raise InputError(f"the base of a peft adapter must be a transformers model, and {named} is a run")
-    lora, weights = _folders.read_adapter(folder, understand(base.origin["transformers"])[0], base.config)
+    assert isinstance(base.architecture, Pretrained)
+    lora, weights = _folders.read_adapter(folder, base.architecture)
     own = {"folder": str(folder.resolve())} if (folder / "tokenizer.json").exists() else {}
     origin = base.origin | own | {"base": vars(identify(base)), "published": _published(base)}
-    return Source(location, revision, folder, base.config, weights, origin, lora, base)
+    return Source(location, revision, folder, base.architecture, weights, origin, lora, base)
+
+
+def _open_folder(location: str, revision: str | None, folder: Path, search: _Search) -> Source:
+    architecture, named = _folders.read_config(folder), vars(Base(location, revision))
+    origin = {"transformers": architecture.options, "folder": str(folder.resolve()), "published": named}
+    origin |= {"whole": named} if architecture.is_a_part else {}
+    is_there = search.weights or _folders.has_weights(folder, architecture.reads)
+    weights = _folders.read_weights(folder, architecture) if is_there else {}
+    return Source(location, revision, folder, architecture, weights, origin)
 
 
 def identify(source: Source, fingerprint: str | None = None) -> Base:
@@ -185,10 +194,7 @@ def _open(location: str, revision: str | None, search: _Search) -> Source:
     elif (path / _folders.ADAPTER_CONFIG).exists():
         source = _open_adapter(location, revision, path, search)
     elif (path / _folders.CONFIG).exists():
-        options, family, config = _folders.read_config(path)
-        origin = {"transformers": options, "folder": str(path.resolve()), "published": vars(Base(location, revision))}
-        weights = _folders.read_weights(path, family, config) if search.weights or _folders.has_weights(path) else {}
-        source = Source(location, revision, path, config, weights, origin)
+        source = _open_folder(location, revision, path, search)
     else:
         raise FileNotFoundError(f"{path} holds no model: it has no {RUN_CHECKPOINT} and no {_folders.CONFIG}")
     if search.moved is not None and source.base is None:

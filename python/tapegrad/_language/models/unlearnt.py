@@ -3,8 +3,10 @@
 import numpy as np
 
 from ... import _core
+from ..._tensor import Tensor
 from ..data import Codec
 from .source import Source
+from .weights import Weight
 
 _PIECE_ELEMENTS = 2**22
 # Rows that no text trained are all pushed one way, and end within this share of a usual row's length of each other.
@@ -12,12 +14,19 @@ _PIECE_ELEMENTS = 2**22
 _ALIKE, _FEWEST_TWINS = 0.05, 3
 
 
+def _head_of(source: Source) -> Weight | None:
+    model = source.architecture.hollow()
+    layer = model._head.layer
+    matrix = layer if isinstance(layer, Tensor) else getattr(layer, "weight", None)
+    head = next((source.weights.get(name) for name, each in model.named_parameters() if each is matrix), None)
+    return head if head and len(head.shape) == 2 and head.shape == tuple(head.stored.shape) else None
+
+
 def with_learnt_tokens(codec: Codec, source: Source) -> Codec:
     """No adapter can make a token likelier than its twins in the head, and tuning every weight is slow to."""
     while source.base:
         source = source.base
-    head = source.weights.get("head.weight") or source.weights.get("tokens.weight")
-    if "codec" in source.origin or head is None or len(head.shape) != 2 or not (markup := codec.markup()):
+    if "codec" in source.origin or not (markup := codec.markup()) or (head := _head_of(source)) is None:
         return codec
     stored, (rows, width) = head.stored, head.shape
 

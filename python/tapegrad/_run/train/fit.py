@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ... import _core
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel
 from ..._language.models.bundle import bundle_in_memory, own_codec
+from ..._language.models.kinds import can_be_made_again
 from ..._support.errors import InputError, suggestion
 from ..._support.files import FilePath
 from ..._support.settings import values_of
@@ -158,7 +159,7 @@ def fit(
         if isinstance(data, Text):
             text = data._as_of(before.get("data", {}).get("version", data._corpus.options.version))
             corpus, (trained, held) = text._corpus, text._splits
-            if isinstance(model, Transformer):
+            if isinstance(model, LanguageModel):
                 text._check_suits(model)
             training = Tokens(trained, corpus.fingerprint, loss)
             held_out = Tokens(held, corpus.fingerprint, loss) if held else None
@@ -169,7 +170,7 @@ def fit(
             training, held_out = samples(data), None if validation is None else samples(validation)
         if saved and not own_optimizer:
             keep_saved_targets(model, saved.path)
-        if type(model) is Transformer:
+        if isinstance(model, LanguageModel) and can_be_made_again(model):
             bundle = bundle_in_memory(model, codec or own_codec(model), None if resume else folder.path)
             identity |= {name: before[name] for name in ("preset", "from", *ARCHITECTURE) if name in before}
             identity |= (
@@ -194,7 +195,7 @@ def fit(
 
     intent = Intent(Path(out), resume, overwrite, accept_changes, lambda name: f"pass {name}=True")
     with open_run(intent, display, job_for) as trainer:
-        if isinstance(data, Text) and isinstance(model, Transformer):
+        if isinstance(data, Text) and isinstance(model, LanguageModel):
             # From here on `generate` takes text, and `save` writes the tokenizer.
             codec = trainer.job.bundle.codec if trainer.job.bundle else data._corpus.codec
             model._origin = model._origin | {"codec": codec.to_json()}

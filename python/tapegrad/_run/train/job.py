@@ -20,7 +20,7 @@ class Job:
     validation: Source | None
     # The settings, as JSON values, to be compared on resuming.
     identity: dict[str, Any]
-    # For a `Transformer`. With it, the run opens in `sample`, `eval` and `export`.
+    # For one of tapegrad's language models. With it, the run opens in `sample`, `eval` and `export`.
     bundle: Bundle[Any] | None = None
     # Whether the model or the loss is the user's own code, which may change between a save and a resume.
     has_own_code: bool = False

@@ -7,10 +7,13 @@ from pathlib import Path
 from ... import _core
 from ..._language.data import Codec, Corpus, Dataset, Progress
 from ..._language.models import Transformer, TransformerConfig
+from ..._language.models.architecture import Architecture
+from ..._language.models.scratch import Scratch
 from ..._language.models.bundle import Bundle, bundle_of, codec_of, open_for_tuning
 from ..._language.models.lora import Lora
-from ..._language.models.opening import open_source, with_dropout
-from ..._language.models.presets import ARCHITECTURES, architecture
+from ..._language.models.opening import open_source
+from ..._language.models.presets import ARCHITECTURES
+from ..._language.models.presets import architecture as config_of
 from ..._language.models.source import Source
 from ..._language.models.unlearnt import with_learnt_tokens
 from ..._support.errors import InputError
@@ -44,15 +47,16 @@ class Design:
     resumes: bool = False
 
     def _bundle(self, device: _core.device, weights: bool) -> Bundle[Codec]:
-        config, codec, lora = self.needs.config, self.corpus.codec, self.plan.lora
+        architecture, codec, lora = self.needs.architecture, self.corpus.codec, self.plan.lora
         if self.source and self.resumes:
-            model = self.source.build(device, lora is not None) if weights else hollow(config, lora)
+            model = self.source.build(device, lora is not None) if weights else hollow(architecture, lora)
             return bundle_of(self.source, codec, model)
         if not weights:
-            return Bundle(hollow(config, lora), codec)
+            return Bundle(hollow(architecture, lora), codec)
         manual_seed(self.plan.settings.seed)
         if self.source:
-            return open_for_tuning(self.source, codec, device, lora, config)
+            return open_for_tuning(self.source, codec, device, lora, architecture)
+        assert isinstance(config := architecture.config, TransformerConfig)
         return Bundle(Transformer(config).to(device), codec)
 
     def job(self, device: _core.device, weights: bool = True) -> Job:
@@ -76,9 +80,9 @@ def _design(plan: Plan, corpus: Corpus, needs: Needs, source: Source | None) -> 
     return Design(replace(plan, data=corpus.options), corpus, *corpus.split(plan.context), needs, source)
 
 
-def _needs(plan: Plan, config: TransformerConfig, source: Source | None, device: _core.device) -> Needs:
+def _needs(plan: Plan, architecture: Architecture, source: Source | None, device: _core.device) -> Needs:
     dtype = source.stored_dtype if source and plan.lora else _core.float32
-    needs = Needs(config, plan.lora, dtype, plan.setup.activation_checkpointing, plan.settings.optimizer == "muon")
+    needs = Needs(architecture, plan.lora, dtype, plan.setup.activation_checkpointing, plan.settings.optimizer == "muon")
     needs.check_state(device)
     return needs
 
@@ -93,13 +97,13 @@ def _from_scratch(plan: Plan, device: _core.device, reading: Progress) -> Design
         context = max(min(context, presets.LEAST_CONTEXT), corpus.fitting_context(context))
     plan, tokens = plan.unless_given(context=context), len(corpus.codec.tokenizer)
     try:
-        config = architecture(preset, tokens, context=plan.context, **plan.architecture)
+        config = config_of(preset, tokens, context=plan.context, **plan.architecture)
         config._explicit()
     except ValueError as error:
         raise InputError(str(error)) from None
     # The vocabulary is left to the data, so that these settings serve other data too.
     plan = plan.setting(**{name: value for name, value in config._to_json().items() if name != "vocabulary"})
-    return _design(plan, corpus, _needs(plan, config, None, device), None)
+    return _design(plan, corpus, _needs(plan, Scratch(config), None, device), None)
 
 
 def _going_on_with(adapter: Lora, plan: Plan) -> Plan:
@@ -118,15 +122,15 @@ def _from_model(plan: Plan, device: _core.device, reading: Progress, weights: bo
     assert plan.setup.from_
     source = open_source(plan.setup.from_, weights=False)
     plan = _going_on_with(source.lora, plan) if source.lora else plan
-    config = with_dropout(source.config, plan.architecture["dropout"]) if plan.architecture else source.config
+    own = source.architecture
     # A model that cannot fit is refused before its weights are fetched.
-    needs = _needs(plan, config, source, device)
+    needs = _needs(plan, own.with_dropout(plan.architecture["dropout"]) if plan.architecture else own, source, device)
     if weights:
         source = open_source(source.location, revision=source.revision)
     codec = with_learnt_tokens(codec_of(source.origin), source)
     corpus = prepared(plan.data, codec, progress=reading)
     most = presets.TUNING_TEXT_CONTEXT if corpus.kind == "text" else presets.EXAMPLE_CONTEXT
-    plan = plan.unless_given(context=corpus.fitting_context(min(most, config.context)))
+    plan = plan.unless_given(context=corpus.fitting_context(min(most, own.config.context)))
     return _design(plan.unless_given(lr=presets.LORA_LR) if plan.lora else plan, corpus, needs, source)
 
 
@@ -157,5 +161,5 @@ def reopen(saved: Saved, plan: Plan, base: str | None, device: _core.device, rea
     except InputError as error:
         error.add_note("If the run's data has moved, name it as well as --resume.")
         raise
-    design = _design(plan, corpus, _needs(plan, source.config, source, device), source)
+    design = _design(plan, corpus, _needs(plan, source.architecture, source, device), source)
     return replace(design, plan=in_steps(design.plan, design.training), resumes=True)

@@ -4,7 +4,8 @@ import contextlib
 import math
 from typing import Any
 
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel
+from ..._language.models.kinds import described
 from ...autograd import enable_grad
 from ...nn import Module
 from .changes import differences
@@ -13,7 +14,7 @@ from .job import Job
 from .randomness import generators_kept, reseed
 from .saved import Saved
 
-_ROWS = 8
+_ROWS, _MOST_TOLD = 8, 3
 # Other hardware rounds otherwise.
 _TOLERANCE = {"rel_tol": 1e-3, "abs_tol": 1e-5}
 
@@ -22,7 +23,7 @@ def layers_of(model: Module) -> dict[str, str]:
     """Those of `nn`, which say all about themselves. The user's own show in the loss."""
     return {
         f"the layer {name!r}": f"{type(layer).__name__}({layer.extra_repr()})"
-        for name, layer in (() if isinstance(model, Transformer) else model.named_modules())
+        for name, layer in (() if isinstance(model, LanguageModel) else model.named_modules())
         if type(layer).__module__.startswith("tapegrad.nn.") and not any(True for _ in layer.children())
     }
 
@@ -46,11 +47,12 @@ def changed_parts(saved: Saved, job: Job, layers: dict[str, str]) -> list[str]:
     changes, before = [], (saved.likeness or {}).get("layers", layers)
     if job.bundle and job.has_own_code and saved.described:
         now = job.bundle.describe()
-        changes += differences(saved.described["model"], now["model"], saved.described["model"])
+        old, new = (described(each).settings for each in (saved.described, now))
+        changes += differences(old, new, old)[:_MOST_TOLD]
         changes += differences(saved.described, now, ["lora"])
         if len({(each["base"] or {}).get("fingerprint") for each in (saved.described, now)} - {None}) > 1:
             changes.append("the model under the adapter has changed")
-    return changes + differences(before, layers, before | layers)[:3]
+    return changes + differences(before, layers, before | layers)[:_MOST_TOLD]
 
 
 def changed_loss(saved: Saved, job: Job) -> list[str]:

@@ -28,11 +28,12 @@ from ..._language.data.tokenized import Files, Tokenized
 from ..._language.data.tokens.chunks import CHUNK, encode_after
 from ..._language.data.tokens.formats import TemplateError
 from ..._language.data.tokens.library import LibraryTokenizer
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel
 from ..._language.models.lora import adapted, detach, lora_of, targeted
 from ..._serialization.checkpoint import open_checkpoint
 from ..._support.files import duplicate
 from ...nn import Module
+from ...nn.modules._state import renaming
 
 VERSION = 2
 
@@ -64,8 +65,9 @@ def keep_for_adapters(checkpoint: Path, version: int, step: int, described: dict
 
 def keep_saved_targets(model: Module, checkpoint: Path) -> None:
     """Version 1's `add_lora` adapted only attention unless told otherwise, so a script now adapts more than its run."""
-    if isinstance(model, Transformer) and (lora := lora_of(model)) and lora.targets == "all":
-        held = open_checkpoint(checkpoint).parameters
+    if isinstance(model, LanguageModel) and (lora := lora_of(model)) and lora.targets == "all":
+        stored = open_checkpoint(checkpoint).parameters
+        held = {*stored, *renaming(model, stored).values()}
         added = [layer for name, layer in adapted(model).items() if f"{name}.lora_a" not in held]
         if added and added == list(targeted(model, "mlp").values()):
             for layer in added:

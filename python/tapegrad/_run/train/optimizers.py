@@ -3,7 +3,8 @@
 from typing import Any
 
 from ... import nn, optim
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel
+from ..._language.models.families import Family
 from ..._language.models.layers import Embedding
 from ..._support.errors import InputError
 from ..._tensor import Tensor
@@ -21,13 +22,14 @@ ITERATIONS = (
 
 
 def _roles(model: nn.Module) -> dict[Tensor, str]:
-    """What each trained parameter is. The head is a transformer's own, or else the last linear layer."""
+    """What each trained parameter is. The head is a language model's own, or else the last linear layer."""
     modules = [*model.modules()]
-    heads = [each._head.weight for each in modules if isinstance(each, Transformer)]
+    layers = [each._head.layer for each in modules if isinstance(each, LanguageModel)]
+    heads = [layer if isinstance(layer, Tensor) else getattr(layer, "weight", None) for layer in layers]
     linear = [each.weight for each in modules if isinstance(each, nn.Linear)]
     embeddings = [each.weight for each in modules if isinstance(each, nn.Embedding | Embedding)]
     # A tied head counts as an embedding.
-    matrices: dict[Tensor, str] = dict.fromkeys(heads or linear[-1:], "head") | dict.fromkeys(embeddings, "embedding")
+    matrices: dict[Any, str] = dict.fromkeys(heads or linear[-1:], "head") | dict.fromkeys(embeddings, "embedding")
     return {
         each: matrices.get(each, "hidden") if each.ndim == 2 else "vector" if each.ndim < 2 else "other"
         for each in model.parameters()
@@ -53,9 +55,9 @@ def optimizer_for(model: nn.Module, settings: Settings) -> optim.Optimizer:
     for name, parameter in model.named_parameters():
         if role := roles.get(parameter):
             by_muon = settings.optimizer == "muon" and role == "hidden"
-            decay = (
-                parameter.ndim >= 2 if settings.decayed == "matrices" else not name.startswith(("positions.", "norm."))
-            )
+            portable = model._portable_name(name) if isinstance(model, Family) else name
+            is_exempt = portable.startswith(("positions.", "norm."))
+            decay = parameter.ndim >= 2 if settings.decayed == "matrices" else not is_exempt
             alike.setdefault((by_muon, decay, ratios.get(role, 1.0)), []).append(parameter)
     muon = {
         **{"momentum": settings.momentum, "nesterov": True, "eps": 1e-7, "adjust_lr_fn": "match_rms_adamw"},

@@ -22,7 +22,7 @@ class Tally:
 @dataclass(frozen=True)
 class Saved:
     path: Path
-    # The model's description, if it is a `Transformer`.
+    # The model's description, if it is one of tapegrad's language models.
     described: dict[str, Any]
     step: int
     device: str

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._language.data import Codec, DataOptions
 from ..._language.data.options import absolute
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel
 from ..._language.models.bundle import own_codec
 from ..._language.models.opening import open_source
 from ..._language.models.unlearnt import with_learnt_tokens
@@ -53,7 +53,7 @@ class Text:
                 raise InputError(f"there is no data option {name!r}. {suggestion(name, _OPTIONS)}")
         self.context: int = checked("context", context, int, COUNT)
         given, self._codec = {name: _plain(value) for name, value in options.items()}, None
-        if isinstance(given.get("tokenizer"), Transformer):
+        if isinstance(given.get("tokenizer"), LanguageModel):
             model = given.pop("tokenizer")
             if not (codec := own_codec(model)):
                 raise InputError("that model came with no tokenizer: leave out tokenizer, and one is made for the text")
@@ -79,7 +79,7 @@ class Text:
         text._read(replace(self._corpus.options, version=version), self._codec)
         return text
 
-    def _check_suits(self, model: Transformer) -> None:
+    def _check_suits(self, model: LanguageModel) -> None:
         if (own := own_codec(model)) and not own.tokenizer.agrees_with(self._corpus.codec.tokenizer):
             raise InputError("the model has its own tokenizer, and the text has another: give Text tokenizer=model")
         self._corpus.check_suits(model.config.vocabulary)

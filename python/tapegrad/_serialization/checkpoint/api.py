@@ -10,6 +10,7 @@ from typing import Any
 from ..._support.files import FilePath, remove_temporaries
 from ..._tensor.ops.random import default_generator
 from ...nn import Module
+from ...nn.modules._state import renaming
 from ...optim import Optimizer
 from ...optim.lr_scheduler import LRScheduler
 from . import frge, native, optimizers, weights
@@ -101,6 +102,7 @@ def load(
     path = _check_arguments("load", path, model)
     contents = open_checkpoint(path)
     contents.verify()
+    contents.rename(renaming(model, contents.parameters))
     with uninterrupted(), Undo(path) as undo:
         with blaming(path, CheckpointError, "it does not match the model: "):
             finish_weights = weights.prepare(contents, model, trainable_only, undo)

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -67,6 +67,12 @@ class Contents(Generic[Values]):
             check_json(self.config_text)
         with blaming(self.path, DamagedCheckpointError, "its configuration is not JSON: "):
             return json.loads(self.config_text or "null")
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Changes the names of these parameters, wherever they are."""
+        self.parameters = {names.get(name, name): values for name, values in self.parameters.items()}
+        if isinstance(saved := self.optimizer, OptimizerState):
+            saved.parameters = [name and names.get(name, name) for name in saved.parameters]
 
     def verify(self) -> None:
         """Checks the configuration and, if the format has a checksum, every byte."""

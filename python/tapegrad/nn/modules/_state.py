@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -20,6 +20,8 @@ EXTRA = "_extra_state"
 UNCOMPILED = "_uncompiled"
 # The option that defers a write. A file's metadata is among the options, so the key is one that no file can hold.
 _PERFORM: Any = object()
+# Each gives, for a module of tapegrad's own, the present name of every tensor that an earlier release named otherwise.
+RENAMINGS: list[Callable[[Module], dict[str, str]]] = []
 
 
 class IncompatibleKeys(NamedTuple):
@@ -135,6 +137,18 @@ def _drop_compiled_prefix(state: dict[str, Any], prefix: str) -> None:
             state[plain] = state.pop(key)
 
 
+def renaming(root: Module, names: Collection[str]) -> dict[str, str]:
+    """The present names of those that are an earlier release's. One that is there both ways is left."""
+    return {
+        prefix + old: prefix + new
+        for path, module in root.named_modules(remove_duplicate=False)
+        for prefix in [f"{path}." if path else ""]
+        for find in RENAMINGS
+        for old, new in find(module).items()
+        if prefix + old in names and prefix + new not in names
+    }
+
+
 def _has_own_loader(module: Module) -> bool:
     hooks = module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks
     return bool(hooks) or _overrides(module, "_load_from_state_dict")
@@ -164,7 +178,8 @@ def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool
             if hook(module, keys) is not None:
                 raise AssertionError("a load_state_dict post-hook must edit the keys in place, and return None")
 
-    visit(root, dict(state_dict), "")
+    renamed = renaming(root, state_dict)
+    visit(root, {renamed.get(name, name): value for name, value in state_dict.items()}, "")
     mismatches = [
         f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}"
         for kind, names in zip(("Missing", "Unexpected"), keys, strict=True)

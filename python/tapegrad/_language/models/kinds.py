@@ -1,0 +1,50 @@
+"""Which kind of architecture a config.json, a checkpoint or a model has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .architecture import Architecture, Options, Pretrained
+from .config import TransformerConfig
+from .families import NotNative
+from .migrations import present_description
+from .model import LanguageModel
+from .native import Native
+from .scratch import Scratch
+from .transformer import Transformer
+
+_OWN_FILES = (None, "model.safetensors", "model.safetensors.index.json")
+
+
+def _check_is_plain(options: Options) -> None:
+    """No kind of model is loaded with these. The last two send transformers to other files."""
+    names = [name for name in ("quantization_config", "is_encoder_decoder", "configuration_files") if options.get(name)]
+    names += [] if options.get("transformers_weights") in _OWN_FILES else ["transformers_weights"]
+    if names:
+        raise ValueError(f"the option {names[0]} = {options[names[0]]!r:.200} is not supported")
+
+
+def understand(options: Options) -> Pretrained:
+    """The model that a config.json describes. Whatever cannot be matched exactly is a ValueError that names it."""
+    _check_is_plain(options)
+    try:
+        return Native(options)
+    except NotNative:
+        raise
+
+
+def described(description: Mapping[str, Any]) -> Architecture:
+    """The inverse of `Architecture.describe`."""
+    description = present_description(description)
+    if (options := description.get("transformers")) is None:
+        return Scratch(TransformerConfig._from_json(description["model"]))
+    architecture, dropout = understand(options), description["model"]["dropout"]
+    return architecture if dropout is None else architecture.with_dropout(dropout)
+
+
+def can_be_made_again(model: object) -> bool:
+    """Whether `architecture_of` says all about it, which it cannot of a user's own class."""
+    return isinstance(model, LanguageModel) and type(model).__module__.startswith("tapegrad.")
+
+
+def architecture_of(model: LanguageModel) -> Architecture:
+    return Scratch(model.config) if isinstance(model, Transformer) else described(model._origin)
