@@ -67,7 +67,7 @@ def publish(folder="base", family="llama", dtype=tg.bfloat16):
 
 def tune(source="base", folder="run", lora=Lora(2, alpha=3, targets="attention")):  # noqa: B008
     found = open_source(source)
-    bundle = open_for_tuning(found, codec_of(found.origin), "cpu", lora, found.config)
+    bundle = open_for_tuning(found, codec_of(found.origin), "cpu", lora, found.architecture)
     save_run(Path(folder), stir(bundle.model), bundle.codec, bundle.base)
     return bundle.model.eval()
 

@@ -93,8 +93,7 @@ def test_loading_holds_no_second_copy():
     ("family", "changes", "named"),
     [
         ("llama", {"model_type": "mamba"}, "architecture 'mamba'"),
-        ("llama", {"model_type": "gemma3"}, "architecture 'gemma3'"),
-        ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 4}}, "rope_type = 'yarn'"),
+        ("llama", {"model_type": "gemma3"}, "text_config must describe"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 4}}, "'dynamic'"),
         ("llama", {"rope_parameters": {"rope_type": "default", "mrope_section": [1]}}, "mrope_section"),
         ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 4}}, "original_max_position_embeddings"),
@@ -105,8 +104,8 @@ def test_loading_holds_no_second_copy():
         ("llama", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ("llama", {"sliding_window": 8}, "sliding_window"),
         ("llama", {"num_hidden_layers": 10**12}, "layers must be"),
-        ("llama", {"hidden_size": "16"}, "width must be"),
-        ("llama", {"rope_scaling": "linear"}, "impossible value"),
+        ("llama", {"hidden_size": "16"}, "hidden_size must be"),
+        ("llama", {"rope_scaling": "linear"}, "rope_scaling must be"),
         ("llama", {"num_hidden_layers": 3}, "lacks the weight model.layers.2"),
         ("llama", {"num_hidden_layers": 1}, "no place for the weight model.layers.1"),
         ("llama", {"intermediate_size": 2**24}, r"_proj.weight has the shape \(\d+, \d+\), but"),
@@ -191,7 +190,7 @@ def test_a_lora_run_holds_only_its_adapter_and_reopens_ready_to_train():
     publish()
     model = tune()
     stored = _core.open_safetensors("run/checkpoint.safetensors").tensors
-    assert sum("blocks" in name for name in stored) == sum("lora_" in name for name in stored) == 16
+    assert sum("layers" in name for name in stored) == sum("lora_" in name for name in stored) == 16
     bundle = open_bundle("run", "cpu")
     assert tg.equal(bundle.model(IDS), model(IDS))
     assert bundle.describe() == tg.checkpoint.read_config("run/checkpoint.safetensors")
@@ -254,7 +253,7 @@ def contents(folder):
 def test_an_adapter_is_not_written_without_what_the_other_weights_have_learnt(family):
     publish(family=family)
     tuned_first, thawed = add_lora(stir(load("base")), 2), add_lora(load("base"), 2)
-    thawed.norm.requires_grad_()
+    next(each for each in thawed.parameters() if each.ndim == 1).requires_grad_()
     for model in (tuned_first, stir(thawed)):
         with pytest.raises(ValueError, match=r"differs from the base model's.*write it merged"):
             save(model, "out", adapter=True)

@@ -15,7 +15,8 @@ from .._language.models import (
 
 __all__ = [
     "Completion",
-    "LanguageModel", "Transformer",
+    "LanguageModel",
+    "Transformer",
     "TransformerConfig",
     "adapter_off",
     "add_lora",

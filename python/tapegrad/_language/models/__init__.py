@@ -12,7 +12,8 @@ from .writing import generate
 
 __all__ = [
     "Completion",
-    "LanguageModel", "Transformer",
+    "LanguageModel",
+    "Transformer",
     "TransformerConfig",
     "adapter_off",
     "add_lora",

@@ -123,7 +123,9 @@ def open_for_tuning(
     source: Source, codec: Codec, device: DeviceLike, lora: Lora | None, architecture: Architecture
 ) -> Bundle[Codec]:
     """A model to start a run from. If it has an adapter, that is what goes on, with the settings `lora`."""
-    model = replace(source, lora=lora if source.lora else None).build(_core.device(device), lora is not None, architecture)
+    model = replace(source, lora=lora if source.lora else None).build(
+        _core.device(device), lora is not None, architecture
+    )
     if lora is None:
         return Bundle(model.train(), codec, identify(source))
     if source.lora is None:

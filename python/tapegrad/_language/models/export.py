@@ -20,14 +20,25 @@ from ...autograd import no_grad
 from ..data import TOKENIZER_FILES, Codec
 from . import hub as _hub
 from .architecture import Architecture, Options, Pretrained
-from .folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, INDEX, PROCESSOR_FILES, SHARDS, WEIGHTS, adapter_name, read_config, shortest_names, tensors_in
-from .kinds import architecture_of, can_be_made_again
+from .folders import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    INDEX,
+    PROCESSOR_FILES,
+    SHARDS,
+    WEIGHTS,
+    adapter_name,
+    read_config,
+    shortest_names,
+    tensors_in,
+)
+from .kinds import architecture_of, has_architecture
 from .layers import Linear
 from .lora import adapted, lora_of, merged_weight, targeted
 from .migrations import as_family
 from .model import LanguageModel
 from .opening import generation_of, open_source
-from .transformer import Transformer
 from .weights import FLOATS, Pending
 
 # One shard is in memory at a time, beside the model.
@@ -158,7 +169,9 @@ def _whole_folder(architecture: Pretrained, whole: dict[str, Any]) -> Path:
     return folder
 
 
-def _other_parts(architecture: Architecture, whole: dict[str, Any] | None) -> tuple[dict[str, _core.Stored], list[Path]]:
+def _other_parts(
+    architecture: Architecture, whole: dict[str, Any] | None
+) -> tuple[dict[str, _core.Stored], list[Path]]:
     """The tensors of a vision tower and the like, and the files that go with them."""
     if not whole or not isinstance(architecture, Pretrained):
         return {}, []
@@ -252,7 +265,7 @@ def save(
     """
     if isinstance(model, str | os.PathLike):
         raise TypeError("models.save takes the model first, and then the folder")
-    if not (isinstance(model, Transformer) or can_be_made_again(model)):
+    if not has_architecture(model):
         kinds = "a models.Transformer or what models.load gives"
         raise TypeError(f"models.save takes {kinds}, not a {type(model).__name__}: use tapegrad.save")
     if dtype not in FLOATS:

@@ -120,12 +120,20 @@ def read_adapter(folder: Path, architecture: Pretrained) -> tuple[Lora, dict[str
     options, tensors = read_json(folder / ADAPTER_CONFIG), _tensors(folder / ADAPTER_WEIGHTS)
     for name, value in options.items():
         if value not in _PLAIN_VALUES.get(name, [value]) or (name not in _PLAIN_ADAPTER_OPTIONS and value not in _OFF):
-            raise InputError(f"cannot load {folder / ADAPTER_CONFIG}: the option {name} = {value!r:.200} is not supported")
+            raise InputError(
+                f"cannot load {folder / ADAPTER_CONFIG}: the option {name} = {value!r:.200} is not supported"
+            )
     projections = list(targeted(architecture.hollow(), "all"))
-    ours = {adapter_name(architecture, f"{name}.lora_{kind}"): f"{name}.lora_{kind}" for name in projections for kind in "ab"}
+    ours = {
+        adapter_name(architecture, f"{name}.lora_{kind}"): f"{name}.lora_{kind}"
+        for name in projections
+        for kind in "ab"
+    }
     try:
         idle = {
-            name for name in projections if not _is_targeted(architecture.peft_name(name), options.get("target_modules"))
+            name
+            for name in projections
+            if not _is_targeted(architecture.peft_name(name), options.get("target_modules"))
         }
     except (re.error, OverflowError, RecursionError) as error:
         raise InputError(f"cannot load {folder / ADAPTER_CONFIG}: target_modules is no pattern: {error}") from None

@@ -7,7 +7,18 @@ from pathlib import Path
 from ..._support.errors import InputError
 from ..._support.hub import Repository, Unreachable
 from ..data import TOKENIZER_FILES
-from .folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, INDEX, PROCESSOR_FILES, WEIGHTS, Wanted, has_weights, read_config, shards_of
+from .folders import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    INDEX,
+    PROCESSOR_FILES,
+    WEIGHTS,
+    Wanted,
+    has_weights,
+    read_config,
+    shards_of,
+)
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _DESCRIPTIONS = [ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, *TOKENIZER_FILES, *PROCESSOR_FILES, "tokenizer.model"]
@@ -33,7 +44,11 @@ def fetch(name: str, revision: str | None, weights: bool, beside: bool = False) 
     """
     repository = Repository(name, "model")
     cached = repository.cached(CONFIG, revision) or repository.cached(ADAPTER_CONFIG, revision)
-    kept = cached.parent if cached and (not weights or has_weights(cached.parent, _wanted(cached.parent, beside))) else None
+    kept = (
+        cached.parent
+        if cached and (not weights or has_weights(cached.parent, _wanted(cached.parent, beside)))
+        else None
+    )
     if kept and kept.name == revision and (kept / "tokenizer.json").exists():
         return kept
     try:

@@ -1,7 +1,7 @@
 """Which kind of architecture a config.json, a checkpoint or a model has."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from .architecture import Architecture, Options, Pretrained
 from .config import TransformerConfig
@@ -41,9 +41,13 @@ def described(description: Mapping[str, Any]) -> Architecture:
     return architecture if dropout is None else architecture.with_dropout(dropout)
 
 
-def can_be_made_again(model: object) -> bool:
-    """Whether `architecture_of` says all about it, which it cannot of a user's own class."""
+def is_built_in(model: object) -> TypeGuard[LanguageModel]:
+    """A user's own class may have any `forward`, and any other weights."""
     return isinstance(model, LanguageModel) and type(model).__module__.startswith("tapegrad.")
+
+
+def has_architecture(model: object) -> TypeGuard[LanguageModel]:
+    return isinstance(model, Transformer) or (is_built_in(model) and "transformers" in model._origin)
 
 
 def architecture_of(model: LanguageModel) -> Architecture:

@@ -13,7 +13,7 @@ from ..._tensor import Tensor
 from ...autograd import no_grad
 from .adapters.switch import OFF
 from .layers import Linear
-from .transformer import Transformer
+from .model import LanguageModel
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -84,9 +84,9 @@ MIGRATIONS[Linear] = _migrate_saved_layer
 
 
 def _linear_layers(model: nn.Module) -> dict[str, nn.Linear]:
-    """Of a `Transformer`, those of its blocks."""
-    modules = model.blocks.named_modules(prefix="blocks") if isinstance(model, Transformer) else model.named_modules()
-    return {name: layer for name, layer in modules if isinstance(layer, nn.Linear)}
+    """Of a `LanguageModel`, those of its blocks."""
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
+    return {name: layer for name, layer in layers.items() if "." in name or not isinstance(model, LanguageModel)}
 
 
 def is_adapters(name: str) -> bool:
@@ -104,7 +104,10 @@ def targeted(model: nn.Module, targets: str) -> dict[str, nn.Linear]:
     if not layers:
         raise InputError("the model has no nn.Linear for LoRA to adapt")
     for target in map(str.strip, targets.split(",")):
-        if not (found := [name for name in layers if target == "all" or f".{target}." in f".{name}."]):
+        portable = getattr(model, "_portable_name", str)
+        if not (
+            found := [name for name in layers if target == "all" or f".{target}." in f".{name}. .{portable(name)}."]
+        ):
             known = dict.fromkeys(part for name in layers for part in name.split(".")[-2:])
             raise InputError(f"this model has no LoRA target {target!r}. It has {', '.join(['all', *known][:30])}")
         wanted.update(found)
@@ -126,7 +129,7 @@ def attach(model: nn.Module, lora: Lora, *, initialise: bool = True) -> None:
         layer.lora_a = nn.Parameter(down.to(device))
         layer.lora_b = nn.Parameter(_core.full((layer.out_features, lora.rank), 0, dtype, device))
         _hook(layer, lora.scale, lora.dropout)
-    if isinstance(model, Transformer):
+    if isinstance(model, LanguageModel):
         model._origin = model._origin | {"lora": vars(lora).copy()}
 
 
@@ -136,7 +139,7 @@ def add_lora(
     """Freezes any module, and gives its linear layers a trainable adapter that at first changes nothing. Returns it.
 
     `alpha` is twice the rank by default. `targets` lists, with commas, parts of the layers' names, such as
-    "attention" or "query,value". "all" is every `nn.Linear`, and in a `Transformer` every one but the head.
+    "attention" or "query,value". "all" is every `nn.Linear`, and in a `LanguageModel` every one but the head.
 
     >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
     >>> model = tg.models.add_lora(model, rank=2, targets="0")
@@ -147,7 +150,7 @@ def add_lora(
     return model
 
 
-def lora_of(model: Transformer) -> Lora | None:
+def lora_of(model: LanguageModel) -> Lora | None:
     return Lora(**settings) if (settings := model._origin.get("lora")) else None
 
 
@@ -176,12 +179,12 @@ def merge_lora(model: _Model) -> _Model:
     if tied := [name for name, layer in layers.items() if uses.count(id(layer.weight)) > _uses_of(layer, model)]:
         raise InputError(f"{tied[0]} shares its weight with another layer, which merging would change too")
     for layer in layers.values():
-        # Only a `Transformer`'s layers compute in a wider type than they store.
+        # Only a `LanguageModel`'s layers compute in a wider type than they store.
         layer.weight.data = (
             merged_weight(layer) if isinstance(layer, Linear) else merged_weight(layer).to(layer.weight.dtype)
         )
         detach(layer)
-    if layers and isinstance(model, Transformer):
+    if layers and isinstance(model, LanguageModel):
         model._origin = model._origin | {"lora": None, "published": None, "under": None}
     return model
 

@@ -94,7 +94,9 @@ class Native(Pretrained):
             if odd := [each.label for each in others if each.stored.type_name != first.stored.type_name]:
                 raise ValueError(f"{odd[0]} is not {first.stored.type_name}, as {first.label} is")
             shape = tuple(self._shapes.get_parameter(stack).shape)
-            weights[stack] = Joined(first.label, first.stored, others=tuple(each.stored for each in others), whole=shape)
+            weights[stack] = Joined(
+                first.label, first.stored, others=tuple(each.stored for each in others), whole=shape
+            )
 
     def published(self, model: LanguageModel, values: Values) -> tuple[Options, dict[str, Pending]]:
         shapes, pieces = self._shapes, dict(_stacks(self._shapes, apart_only=True))
@@ -108,7 +110,9 @@ class Native(Pretrained):
             return stack_values(stack)[at]
 
         places, apart = places_of(shapes), {stack for stack, _ in pieces.values()}
-        tensors = {name: Pending(each.numel(), partial(whole, name)) for name, each in places.items() if name not in apart}
+        tensors = {
+            name: Pending(each.numel(), partial(whole, name)) for name, each in places.items() if name not in apart
+        }
         for name, (stack, at) in pieces.items():
             tensors[name] = Pending(places[stack][at].numel(), partial(piece, stack, at))
         return families.exported(self.options), tensors

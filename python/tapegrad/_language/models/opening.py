@@ -138,7 +138,9 @@ def _open_run(path: Path, search: _Search) -> Source:
         contents.verify()
     tensors = contents.parameters | contents.buffers
     weights = dict(zip(present_names(described, tensors), map(Weight, tensors, tensors.values()), strict=True))
-    origin = {key: described[key] for key in ("codec", "base", "transformers", "whole") if described.get(key) is not None}
+    origin = {
+        key: described[key] for key in ("codec", "base", "transformers", "whole") if described.get(key) is not None
+    }
     run = Source(str(path.resolve()), None, path, architecture, weights, origin, lora)
     if lora is None or base is None:
         return run

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ... import _core
 from ..._language.data import DataOptions, prepare
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel
 from ..._language.models.bundle import open_bundle
 from ..._serialization.checkpoint import RUN_CHECKPOINT
 from ..._support.errors import InputError
@@ -49,7 +49,7 @@ def _trained_context(model: str) -> int | None:
     return context if isinstance(context, int) and context > 0 else None
 
 
-def _move_if_faster(model: Transformer, gpu: _core.device, part: Part, batches: int) -> None:
+def _move_if_faster(model: LanguageModel, gpu: _core.device, part: Part, batches: int) -> None:
     """Takes a model from the CPU to an integrated GPU if that does a batch faster, and there are enough to matter."""
 
     def seconds_on(device: _core.device) -> float:

@@ -1,12 +1,12 @@
 """What a run will cost in time, from a trial of a small piece of one step."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ... import _core
+from ... import _core, nn
 from ..._language.data import IGNORED, Batch
-from ..._language.models import Transformer
 from ..._language.models.lora import attach
+from ..._language.models.weights import places_of
 from ..._support.timing import best_time
 from .language import Design
 from .learner import Learner
@@ -92,9 +92,12 @@ def _stand_in(design: Design, device: _core.device) -> tuple[Needs, Learner]:
     layers = min(config.layers, max(1, _TRIAL_WEIGHTS * config.layers // needs.block_weights))
     vocabulary = min(config.vocabulary, max(256, _TRIAL_WEIGHTS // config.width))
     small = needs.cut_down(layers, vocabulary)
-    model = Transformer(replace(small.config, context=design.plan.context))
-    for matrix in (each for each in model.parameters() if each.ndim == 2):
-        matrix.data = matrix.data.to(needs.dtype)
+    model = small.architecture.hollow()
+    narrow = small.architecture.stays_narrow(model)
+    for name, place in places_of(model).items():
+        values = _core.full(place.shape, 1, place.dtype, None)
+        values = nn.init.normal_(values, std=0.02) if place.ndim >= 2 and place.is_floating_point() else values
+        place.data = values.to(needs.dtype) if name in narrow else values
     if small.lora:
         attach(model, small.lora)
     model.activation_checkpointing, settings = needs.recomputes, design.plan.settings

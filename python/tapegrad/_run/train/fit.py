@@ -11,7 +11,7 @@ from typing import Any
 from ... import _core
 from ..._language.models import LanguageModel
 from ..._language.models.bundle import bundle_in_memory, own_codec
-from ..._language.models.kinds import can_be_made_again
+from ..._language.models.kinds import has_architecture, is_built_in
 from ..._support.errors import InputError, suggestion
 from ..._support.files import FilePath
 from ..._support.settings import values_of
@@ -170,7 +170,7 @@ def fit(
             training, held_out = samples(data), None if validation is None else samples(validation)
         if saved and not own_optimizer:
             keep_saved_targets(model, saved.path)
-        if isinstance(model, LanguageModel) and can_be_made_again(model):
+        if is_built_in(model) and has_architecture(model):
             bundle = bundle_in_memory(model, codec or own_codec(model), None if resume else folder.path)
             identity |= {name: before[name] for name in ("preset", "from", *ARCHITECTURE) if name in before}
             identity |= (

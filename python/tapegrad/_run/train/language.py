@@ -6,14 +6,14 @@ from pathlib import Path
 
 from ... import _core
 from ..._language.data import Codec, Corpus, Dataset, Progress
-from ..._language.models import Transformer, TransformerConfig
+from ..._language.models import Transformer
 from ..._language.models.architecture import Architecture
-from ..._language.models.scratch import Scratch
 from ..._language.models.bundle import Bundle, bundle_of, codec_of, open_for_tuning
 from ..._language.models.lora import Lora
 from ..._language.models.opening import open_source
 from ..._language.models.presets import ARCHITECTURES
 from ..._language.models.presets import architecture as config_of
+from ..._language.models.scratch import Scratch
 from ..._language.models.source import Source
 from ..._language.models.unlearnt import with_learnt_tokens
 from ..._support.errors import InputError
@@ -56,8 +56,8 @@ class Design:
         manual_seed(self.plan.settings.seed)
         if self.source:
             return open_for_tuning(self.source, codec, device, lora, architecture)
-        assert isinstance(config := architecture.config, TransformerConfig)
-        return Bundle(Transformer(config).to(device), codec)
+        assert isinstance(architecture, Scratch)
+        return Bundle(Transformer(architecture.config).to(device), codec)
 
     def job(self, device: _core.device, weights: bool = True) -> Job:
         """Without `weights`, its model has only their shapes."""
@@ -82,7 +82,9 @@ def _design(plan: Plan, corpus: Corpus, needs: Needs, source: Source | None) -> 
 
 def _needs(plan: Plan, architecture: Architecture, source: Source | None, device: _core.device) -> Needs:
     dtype = source.stored_dtype if source and plan.lora else _core.float32
-    needs = Needs(architecture, plan.lora, dtype, plan.setup.activation_checkpointing, plan.settings.optimizer == "muon")
+    needs = Needs(
+        architecture, plan.lora, dtype, plan.setup.activation_checkpointing, plan.settings.optimizer == "muon"
+    )
     needs.check_state(device)
     return needs
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from ... import _core, nn
 from ..._language.data import IGNORED
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel
+from ..._language.models.kinds import is_built_in
 from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ..._tensor.ops.exchange import host_values
@@ -22,7 +23,7 @@ _OF_TWO = (nn.BCELoss, nn.BCEWithLogitsLoss, F.binary_cross_entropy, F.binary_cr
 class NextToken(Objective):
     rows_an_example = 1
 
-    def __init__(self, model: Transformer) -> None:
+    def __init__(self, model: LanguageModel) -> None:
         self.guessing = math.log(model.config.vocabulary)
 
     def __call__(self, model: nn.Module, batch: Any) -> Tensor:
@@ -61,7 +62,7 @@ class _OfOutputs(_OwnFunction):
             )
         criterion, outputs, targets = self._function, model(*batch[:-1]), batch[-1]
         kind = type(criterion) if isinstance(criterion, nn.Module) else criterion
-        if type(model) is Transformer and kind in (nn.CrossEntropyLoss, F.cross_entropy):
+        if is_built_in(model) and kind in (nn.CrossEntropyLoss, F.cross_entropy):
             # Left to itself, PyTorch's cross-entropy would take a language model's positions for its classes.
             outputs, targets = outputs.flatten(0, 1), targets.flatten(0, 1)
         loss = criterion(outputs, targets)
@@ -73,7 +74,7 @@ class _OfOutputs(_OwnFunction):
 
 
 def objective_of(model: nn.Module, loss: Callable[..., Tensor] | None, device: _core.device) -> Objective:
-    if loss is None and type(model) is Transformer:
+    if loss is None and is_built_in(model):
         return NextToken(model)
     if loss is None or isinstance(loss, nn.Module) or getattr(loss, "__module__", "").startswith(F.__name__):
         if (reduction := getattr(loss, "reduction", "mean")) not in ("mean", "batchmean"):

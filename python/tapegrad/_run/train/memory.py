@@ -12,10 +12,12 @@ from pathlib import Path
 
 from ... import _core
 from ..._language.data import Dataset
-from ..._language.models import Transformer, TransformerConfig
+from ..._language.models import LanguageModel
+from ..._language.models.architecture import Architecture
 from ..._language.models.head import chunk_rows
 from ..._language.models.layout import Rows
 from ..._language.models.lora import Lora, attach
+from ..._language.models.model import Sizes
 from ..._support.errors import InputError
 from ..._support.terminal import counted, size
 from ..._tensor import Tensor
@@ -54,15 +56,15 @@ def _resident_bytes() -> int:
     return _USUALLY_RESIDENT
 
 
-def hollow(config: TransformerConfig, lora: Lora | None) -> Transformer:
+def hollow(architecture: Architecture, lora: Lora | None) -> LanguageModel:
     """A model whose weights have their shapes, and take no memory."""
-    model = Transformer(config, _initialise=False)
+    model = architecture.hollow()
     if lora:
         attach(model, lora, initialise=False)
     return model
 
 
-def _kept_for_backward(model: Transformer, rows: int, time: int) -> int:
+def _kept_for_backward(model: LanguageModel, rows: int, time: int) -> int:
     hidden = model._hidden(_core.full((rows, time), 0, _core.int64, None), Rows(time))
     held = _core.memory_stats(model.device)["live_bytes"]
     del hidden
@@ -73,28 +75,28 @@ def _kept_for_backward(model: Transformer, rows: int, time: int) -> int:
 class Needs:
     """In bytes, from the configuration alone. `dtype` is that of frozen matrices."""
 
-    config: TransformerConfig
+    architecture: Architecture
     lora: Lora | None
     dtype: _core.dtype
     recomputes: bool
     by_muon: bool
 
+    @property
+    def config(self) -> Sizes:
+        return self.architecture.config
+
     def cut_down(self, layers: int, vocabulary: int) -> "Needs":
-        full_layers = [layer for layer in self.config.full_layers if layer < layers]
-        config = replace(
-            self.config, layers=layers, vocabulary=vocabulary, full_layers=tuple(full_layers), padding_id=None
-        )
         # Targets that name their blocks may name none of these.
         lora = replace(self.lora, targets="all") if self.lora and re.search(r"\d", self.lora.targets) else self.lora
-        return replace(self, config=config, lora=lora)
+        return replace(self, architecture=self.architecture.cut_down(layers, vocabulary), lora=lora)
 
     @cached_property
     def _parameters(self) -> list[tuple[str, Tensor]]:
-        return list(hollow(self.config, self.lora).named_parameters())
+        return list(hollow(self.architecture, self.lora).named_parameters())
 
     @cached_property
     def block_weights(self) -> int:
-        return sum(each.numel() for name, each in self._parameters if name.startswith("blocks."))
+        return sum(each.numel() for name, each in self._parameters if re.search(r"\.\d+\.", name))
 
     def work(self, scored: float) -> float:
         """In proportion to a token's arithmetic, if this share of the tokens passes the head."""
@@ -108,16 +110,16 @@ class Needs:
     def state(self) -> int:
         """The weights; and for those that are trained, a gradient and two moments, or Muon's one."""
         frozen = (each for _, each in self._parameters if not each.requires_grad)
-        held = sum(each.numel() * (self.dtype.itemsize if each.ndim == 2 else 4) for each in frozen) + 4 * self.trained
+        held = sum(each.numel() * (self.dtype.itemsize if each.ndim >= 2 else 4) for each in frozen) + 4 * self.trained
         return held - (min(self.trained, 4 * self.block_weights) if self.by_muon else 0)
 
     @cached_property
     def per_token(self) -> float:
         """Its activations, measured on one layer by the difference between two tiny batches."""
         one, config, time = self.cut_down(1, 1), self.config, min(8, self.config.context)
-        model = hollow(one.config, one.lora)
+        model = hollow(one.architecture, one.lora)
         # Every layer but the first has an input that takes a gradient.
-        model.tokens.requires_grad_()
+        next(model.parameters()).requires_grad_()
         with generators_kept():
             small = _kept_for_backward(model, 1, time)
             layer = (_kept_for_backward(model, 2, time) - small) / time - 4 * config.width

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ..._language.data import IGNORED, Batch, Dataset
-from ..._language.models import Transformer, TransformerConfig
+from ..._language.models import LanguageModel
+from ..._language.models.model import Sizes
 from ..._language.models.tree import needed_lengths
 from ..._support.errors import InputError
 from ..._tensor import Tensor
@@ -44,19 +45,19 @@ class Tokens:
         return map(self._part, islice(self.dataset.in_order(part_rows, most), share.start, None, share.step))
 
 
-def check_context(config: TransformerConfig, context: int) -> None:
+def check_context(config: Sizes, context: int) -> None:
     if context > config.context:
         raise InputError(f"the model takes at most {config.context:,} tokens, so lower --context to that")
 
 
 def next_token_loss(model: Module, batch: tuple[Tensor, Tensor]) -> Tensor:
     """The built-in model's mean loss, which never holds all the logits."""
-    assert isinstance(model, Transformer)
+    assert isinstance(model, LanguageModel)
     inputs, targets = batch
     return model.loss(inputs, targets) / max(1, int((host_values(targets) != IGNORED).sum()))
 
 
-def exact_share(model: Transformer, parts: Iterator[Part]) -> Metrics:
+def exact_share(model: LanguageModel, parts: Iterator[Part]) -> Metrics:
     """The share of rows whose every scored target is the likeliest token, which greedy decoding would get right."""
     right = rows = 0
     for inputs, targets in (part.batch for part in parts):
