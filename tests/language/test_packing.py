@@ -60,9 +60,19 @@ def test_rows_stay_plain_where_packing_would_not_pay(monkeypatch):
     with tokens_seen(model) as seen:
         model.loss(*padded(names))
         model.loss(*padded(windows))
-        monkeypatch.setattr(type(model), "_longest_packed", 41)
+        monkeypatch.setattr(type(model), "_longest_packed", 0)
         model.loss(*padded(alike))
     assert seen == [(300, 8), (4, 32), (2, 42)]
+
+
+def test_rows_too_long_to_pack_run_apart_from_the_others(always_packed, monkeypatch):
+    model = made("rope")
+    ids, targets = padded([[1, 2, 3] * count for count in (3, 9, 2, 8)])
+    wanted = model._scored(ids, targets)[0]
+    monkeypatch.setattr(type(model), "_longest_packed", 20)
+    with tokens_seen(model) as seen:
+        tg.testing.assert_close(model._scored(ids, targets)[0], wanted)
+    assert seen == [(2, 26), (1, 8)]
 
 
 def test_no_scored_target_is_a_loss_of_zero(always_packed):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ... import _core, nn
 from ..._tensor import Tensor
@@ -31,6 +32,14 @@ class Sizes(Protocol):
     def heads(self) -> int: ...
     @property
     def width(self) -> int: ...
+
+
+def _picked(hidden: Tensor, places: Ints) -> Tensor:
+    """Of (batch, time, width), the tokens at these flat indices."""
+    hidden = hidden.flatten(0, 1)
+    if np.array_equal(places, np.arange(len(hidden))):
+        return hidden
+    return _core.index_select(hidden, 0, from_numpy(places).to(hidden.device))
 
 
 class LanguageModel(nn.Module, ABC):
@@ -95,28 +104,36 @@ class LanguageModel(nn.Module, ABC):
             raise ValueError(f"the targets' shape, {tuple(targets.shape)}, must be the ids', {tuple(ids.shape)}")
         labels = host_values(targets)
         scored = np.flatnonzero(labels != IGNORED)
-        if 0 < len(scored) < labels.size or (len(scored) and self._prefix):
-            hidden, places = self._hidden_up_to(ids, needed_lengths(labels), scored)
+        # Rows that are scored throughout, such as windows of a text, have no padding and seldom much in common.
+        if len(scored) and (len(scored) < labels.size or self._prefix):
+            hidden = self._hidden_at(ids, labels != IGNORED, needed_lengths(labels))
         else:
-            hidden, places = self._hidden(ids.to(self.device), Rows(ids.size(1))), scored
-        hidden = hidden.flatten(0, 1)
-        if len(places) != len(hidden) or (places != np.arange(len(places))).any():
-            hidden = _core.index_select(hidden, 0, from_numpy(places).to(hidden.device))
+            hidden = _picked(self._hidden(ids.to(self.device), Rows(ids.size(1))), scored)
         return hidden, from_numpy(labels.reshape(-1)[scored]).to(hidden.device), scored
 
-    def _hidden_up_to(self, ids: Tensor, lengths: Ints, wanted: Ints) -> tuple[Tensor, Ints]:
-        """What the head reads of each row's first tokens, and where in that the `wanted` flat indices have gone."""
-        if ids.dtype in (_core.int64, _core.int32) and lengths.max() <= self._longest_packed:
+    def _hidden_at(self, ids: Tensor, wanted: NDArray[np.bool_], lengths: Ints) -> Tensor:
+        """What the head reads of the `wanted` tokens, which are within the rows' lengths."""
+        long = lengths > self._longest_packed
+        if not long.any() and ids.dtype in (_core.int64, _core.int32):
             rows = host_values(ids)
             prefix = self._prefix if self._prefix and self._prefix.serves(rows, lengths) else None
             if prefix or pays(rows, lengths, self.config.width, self.config.layers):
-                layout = Packed(rows, lengths, prefix.past if prefix else Past())
-                places = layout.places.reshape(-1)[wanted]
-                pieces = [self._hidden(from_numpy(layout.ids[None]).to(self.device), layout)] if len(layout.ids) else []
-                if prefix and places.min() < layout.start:
-                    return joined([*prefix.hidden, *pieces], 1), places
-                return pieces[0], places - layout.start
-        return self._hidden(ids.to(self.device), Rows(ids.size(1))), wanted
+                return self._packed_at(Packed(rows, lengths, prefix.past if prefix else Past()), wanted, prefix)
+        elif self._longest_packed and lengths[~long].any() and long.any():
+            # A pass that has a long row may turn all its positions otherwise, as LongRoPE does.
+            kinds = np.flatnonzero(long), np.flatnonzero(~long)
+            pieces = [self._hidden_at(from_numpy(host_values(ids)[k]), wanted[k], lengths[k]) for k in kinds]
+            order = np.argsort(np.concatenate([np.repeat(k, wanted[k].sum(1)) for k in kinds]), kind="stable")
+            return _picked(joined(pieces, 0).unsqueeze(0), order)
+        time = int(lengths.max())
+        return _picked(self._hidden(ids[:, :time].to(self.device), Rows(time)), np.flatnonzero(wanted[:, :time]))
+
+    def _packed_at(self, layout: Packed, wanted: NDArray[np.bool_], prefix: Prefix | None) -> Tensor:
+        places = layout.places[wanted]
+        pieces = [self._hidden(from_numpy(layout.ids[None]).to(self.device), layout)] if len(layout.ids) else []
+        if prefix and places.min() < layout.start:
+            return _picked(joined([*prefix.hidden, *pieces], 1), places)
+        return _picked(pieces[0], places - layout.start)
 
     def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy, summed over the targets that are not -100. `targets[b, t]` should follow `ids[b, t]`.
