@@ -64,6 +64,10 @@ class Dataset(ABC):
     def in_order(self, size: int, most: int | None = None) -> Iterator[Batch]:
         """Every target once; or, if that is over `most` rows, that many spread evenly."""
 
+    def examples(self, most: int | None = None) -> Iterator[tuple[Ids, NDArray[np.bool_]]]:
+        """Each example's tokens and whether each is scored, in the data's order. A text has none."""
+        return iter(())
+
 
 def spread(count: int, most: int | None) -> NDArray[np.int64]:
     """The numbers below `count`; or, if those are over `most`, that many at even steps."""
@@ -175,6 +179,9 @@ class Examples(Dataset):
 
     def most_rows(self, size: int) -> int:
         return min(size, len(self._sequences))
+
+    def examples(self, most: int | None = None) -> Iterator[tuple[Ids, NDArray[np.bool_]]]:
+        return map(self._sequences.row, spread(len(self._sequences), most).tolist())
 
     def in_order(self, size: int, most: int | None = None) -> Iterator[Batch]:
         numbers = self._longest_first(spread(len(self._sequences), most))

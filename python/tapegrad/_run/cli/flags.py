@@ -60,3 +60,15 @@ def data_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     if given.get("tokenizer", TOKENIZERS[0]) not in TOKENIZERS:
         given["tokenizer"] = str(tokenizer_path(given["tokenizer"]).absolute())
     return given
+
+
+def flags_to_read(options: DataOptions) -> list[str]:
+    """Those with which `eval` reads data as a run did. The model itself knows its system message."""
+    words = []
+    for each in declared(DataOptions):
+        value, flag = getattr(options, each.name), f"--{each.name.replace('_', '-')}"
+        if each.flag is None or each.name in (*OF_TRAINING, "system") or value == getattr(DataOptions, each.name):
+            continue
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value).replace("\t", "tab")
+        words += [flag] if value is True else [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return words

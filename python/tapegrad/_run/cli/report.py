@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ... import _core
 from ..._language.data import Progress
@@ -17,6 +17,8 @@ from ..train.process_group import process_group
 from ..train.trainer import Trainer
 from .curve import loss_curve
 from .devices import describe
+from .flags import flags_to_read
+from .held_out import HeldOut, dispensable
 from .sample import write_sample
 from .shell import command_line
 
@@ -91,17 +93,47 @@ def overview(design: Design, trainer: Trainer, device: _core.device, peak: int |
     print("" if peak is None else "\nThis was a dry run: nothing was trained or saved.")
 
 
-def result(trainer: Trainer, design: Design, losses: dict[float, float], seconds: float) -> None:
-    lines, tally, folder = trainer.lines, trainer.tally, trainer.folder
+def _show_output(trainer: Trainer, design: Design) -> None:
+    if (held_out := HeldOut(trainer, design)).questions:
+        held_out.show()
+        return
+    prompt = design.corpus.sample_prompt
+    print(printable(f"Asked: {textwrap.shorten(prompt, 400)}\nIt answers:\n") if prompt else "A sample:\n")
+    assert trainer.job.bundle
+    write_sample(trainer.job.bundle, prompt, 300, trainer.settings.seed)
+
+
+def _say_what_next(trainer: Trainer, design: Design) -> None:
+    folder, prompt, data = trainer.folder, design.corpus.sample_prompt, design.plan.data
+    is_plain = len(prompt) <= 60 and prompt.isprintable() and not prompt.startswith("-")
+    asking = ["--prompt", prompt if is_plain else "Your question"] if prompt else []
+    lines = [news for news in (trainer.stopped_early, trainer.worsened) if news]
+    if lines:
+        commands = [("sample", folder.best, *asking), ("export", folder.best, folder.path / "best-model")]
+        if sources := data.validation or data.sources:
+            commands.insert(1, ("eval", folder.best, *sources, *flags_to_read(data)))
+        lines += ["To use the best:", *(f"  {command_line(*words)}" for words in commands)]
+        if sources and not data.validation and design.corpus.kind != "task":
+            lines.append("That eval reads the run's own data. For a fair figure, name data that it has not seen.")
+    else:
+        if 0 < trainer.tally.best_step < trainer.step:
+            lines.append(f"It was a little lower at step {trainer.tally.best_step:,}, whose weights are in {folder.best}.")
+        lines.append(f"For more text: {command_line('sample', folder.path, *asking)}")
+    print(printable("\n".join(lines)))
+
+
+def result(trainer: Trainer, design: Design, losses: dict[float, float], seconds: float, note: Callable[[str], None]) -> None:
+    lines, tally = trainer.lines, trainer.tally
     losses = {line["step"]: line["loss"] for line in lines if "loss" in line} | losses
     validations = {line["step"]: line["val_loss"] for line in lines if "val_loss" in line}
     if losses:
         curve = loss_curve(losses, validations, shutil.get_terminal_size().columns, sys.stdout.encoding or "ascii")
         print(f"\n{curve}\n")
-    prompt = design.corpus.sample_prompt
-    print(printable(f"Asked: {textwrap.shorten(prompt, 400)}\nIt answers:\n") if prompt else "A sample:\n")
-    assert trainer.job.bundle
-    write_sample(trainer.job.bundle, prompt, 300, trainer.settings.seed)
+    try:
+        with dispensable("a sample", note):
+            _show_output(trainer, design)
+    except KeyboardInterrupt:
+        note("The sample is left out. The run is finished and saved.")
     exact = f", {lines[-1]['val_exact']:.1%} exactly right" if "val_exact" in lines[-1] else ""
     sampled = f" on a sample of {lines[-1]['val_rows']:,} rows" if "val_rows" in lines[-1] else ""
     if validations:
@@ -110,7 +142,4 @@ def result(trainer: Trainer, design: Design, losses: dict[float, float], seconds
         print(f"\nTraining loss {losses[max(losses)]:.4f}, after {duration(seconds)}. Nothing was held out.")
     if tally.skipped:
         print(f"{tally.skipped:,} of the {trainer.step:,} steps were skipped.")
-    if 0 < tally.best_step < trainer.step:
-        print(printable(f"It was lower at step {tally.best_step:,}, whose weights are in {folder.best}."))
-    asking = ["--prompt", prompt if len(prompt) <= 60 and prompt.isprintable() else "Your question"] if prompt else []
-    print(printable(f"For more text: {command_line('sample', folder.path, *asking)}"))
+    _say_what_next(trainer, design)

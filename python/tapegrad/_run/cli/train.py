@@ -26,6 +26,7 @@ from ..train.settings import Settings
 from ..train.trainer import Trainer
 from . import report
 from .flags import add_data_arguments, add_flags, data_flags, given_flags
+from .held_out import HeldOut, dispensable
 from .options import add_threads_argument, prepare_machine
 from .shell import command_line
 
@@ -138,25 +139,30 @@ def _train(trainer: Trainer, design: Design, display: Display) -> int:
         if "loss" in metrics:
             losses[metrics["step"]] = metrics["loss"]
 
+    if process_group().leads and not first:
+        with dispensable("the base's answers", display.note):
+            HeldOut(trainer, design).ask_base()
     try:
         with display.showing(trainer.settings.steps, trainer.step):
             stopped_by = trainer.run(keep_loss)
     except FloatingPointError as error:
-        if 0 < trainer.saved_step < trainer.settings.steps:
+        if 0 < trainer.saved_step < trainer.settings.steps and not trainer.stopped_early:
             error.add_note(f"To go on from it more gently: {resume} --accept-changes --lr {trainer.settings.lr / 10:g}")
         raise
     except BaseException as error:
         error.add_note(f"To go on: {resume}")
         raise
-    status = 128 + stopped_by if stopped_by and trainer.step < trainer.settings.steps else 0
+    status = 128 + stopped_by if stopped_by and not trainer.is_finished else 0
     if not process_group().leads:
         return status
     if status:
         print(f"\nStopped after step {trainer.step:,}, which is saved. To go on: {resume}")
+    elif trainer.step == first and trainer.stopped_early:
+        print(f"{trainer.stopped_early} For more steps, add a higher --patience, or 0 for no limit.")
     elif trainer.step == first:
         print(f"The run has already taken all its {first:,} steps. For more, add a higher --steps.")
     else:
-        report.result(trainer, design, losses, time.monotonic() - started)
+        report.result(trainer, design, losses, time.monotonic() - started, display.note)
     return status
 
 

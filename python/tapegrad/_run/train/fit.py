@@ -205,4 +205,6 @@ def fit(
     if stopped_by is not None:
         display.note(f"Stopped after step {trainer.step:,}, which is saved. The same call with resume=True goes on.")
         signal.raise_signal(stopped_by)
+    elif news := [each for each in (trainer.stopped_early, trainer.worsened) if each]:
+        display.note(" ".join([*news, f"The best weights are in {trainer.folder.best}."]))
     return process_group().by_leader(lambda: trainer.lines, "the end of the run")

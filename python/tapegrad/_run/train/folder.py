@@ -39,6 +39,7 @@ class RunFolder:
         self.newest, self.previous = path / RUN_CHECKPOINT, path / "previous.safetensors"
         self.best, self._damaged = path / "best.safetensors", path / "damaged.safetensors"
         self.config, self.metrics, self.events = path / "config.toml", path / "metrics.jsonl", path / "tensorboard"
+        self.answers = path / "answers.jsonl"
         # A new checkpoint waits here while the one before it becomes `previous`.
         self._next = path / "next.safetensors"
         # And a run that is being replaced waits here, until the new one has saved.
@@ -66,11 +67,12 @@ class RunFolder:
     def _files(self) -> list[Path]:
         """Oldest state first, so that a kill while they are moved leaves a run that is true to its settings."""
         checkpoints = [self._damaged, self.best, self.previous, self.newest, self._next]
-        return [*checkpoints, self._base, self.metrics, self.config, *self.events.glob("events.out.tfevents.*")]
+        return [*checkpoints, self._base, self.answers, self.metrics, self.config, *self.events.glob("events.out.tfevents.*")]
 
     def holds_run(self) -> bool:
         """Whether there is anything to lose. A run that failed before its first step has nothing."""
-        found = {path for path in self._files() if path.exists() and path != self._base and path.parent != self.events}
+        found = {path for path in self._files() if path.exists() and path.parent != self.events}
+        found -= {self._base, self.answers}
         return bool(found) and not (found == {self.config, self.metrics} and not self.metrics.stat().st_size)
 
     def _has_saved(self) -> bool:

@@ -17,6 +17,9 @@ class Tally:
     skipped_in_a_row: int = 0
     best_step: int = 0
     best_loss: float | None = None
+    # The validations since the best, and the last one's loss on the same sample.
+    since_best: int = 0
+    last_loss: float | None = None
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ class Settings:
     max_skipped: int = setting(5, "Non-finite steps in a row that stop the run", COUNT)
     log_every: int = setting(10, "Steps between lines of metrics", COUNT)
     validate_every: int = setting(250, "Steps between validations. The first and last have one too", COUNT, flag="N")
+    patience: int = setting(0, "Stop after this many validations in a row with no new best; 0 for never", flag="N")
     validation_rows: int = setting(240, "The size of the fixed sample that they use", COUNT)
     last_validation_rows: int = setting(0, "The most rows in the last one; 0 for as many as were trained on")
     checkpoint_every: int = setting(0, "Steps between saves, besides the timed ones", flag="N")
@@ -92,7 +93,7 @@ class Settings:
         return {
             name: value
             for name, value in values_of(self).items()
-            if (name, value) not in (("ranks", 1), ("pass_size", 0), ("pass_tokens", 0))
+            if (name, value) not in (("ranks", 1), ("pass_size", 0), ("patience", 0), ("pass_tokens", 0))
         }
 
     def lr_ratio(self, step: int) -> float:

@@ -56,5 +56,6 @@ def decided(plan: Plan, training: Dataset, needs: Needs, device: _core.device) -
     plan = in_steps(plan, training)
     plan = plan.unless_given(warmup_steps=plan.settings.short_warmup)
     if plan.setup.from_:
-        plan = plan.unless_given(validate_every=min(250, max(10, math.ceil(plan.settings.steps / 4))))
+        validations = 20 if plan.settings.patience else 4
+        plan = plan.unless_given(validate_every=min(250, max(10, math.ceil(plan.settings.steps / validations))))
     return plan

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ... import checkpoint
 from ..._support.errors import InputError
+from ..._support.terminal import counted
 from ...distributed import DistError
 from .changes import FREE, differences, only_shared_anew
 from .diagnosis import diagnose
@@ -36,6 +37,8 @@ _WHAT_BEST_MEANS = ("validation_data", "validation_rows", "context")
 _OF_THE_MODEL = ("preset", "from", *LORA, *ARCHITECTURE)
 # A run has diverged if its last loss is this many times its first, and worse than guessing.
 _DIVERGED = 1.5
+# The last weights are clearly worse than the best if their loss is higher by this share, and by this much.
+_WORSE_SHARE, _WORSE_BY = 0.02, 1e-3
 _IN_THE_GROUPS = ("optimizer", "beta1", "beta2", "momentum", "weight_decay")
 
 
@@ -47,6 +50,8 @@ class Trainer:
     def __init__(self, job: Job, folder: RunFolder, display: Display) -> None:
         self.job, self.folder, self._display = job, folder, display
         self.learner, self.settings = job.learner, job.learner.settings
+        if self.settings.patience and not job.validation:
+            raise InputError("patience counts validations, and nothing is held out: leave it out, or hold some data out")
         self.step, self.saved_step, self.tally = 0, 0, Tally()
         self.lines: list[Metrics] = []
         self._fingerprints, self._team = job.fingerprints, process_group()
@@ -66,6 +71,33 @@ class Trainer:
         last_rows = min(job.validation.steps_per_epoch(1), self.settings.last_rows) if job.validation else 0
         self._ends_slowly = last_rows > _LONG_IN_STEPS * self.settings.rows
         self._layers = layers_of(self.learner.model)
+
+    @property
+    def _is_out_of_patience(self) -> bool:
+        return 0 < self.settings.patience <= self.tally.since_best
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.settings.steps or self._is_out_of_patience
+
+    @property
+    def stopped_early(self) -> str | None:
+        """The news of it, if it did."""
+        if self.step >= self.settings.steps or not self._is_out_of_patience:
+            return None
+        waited = counted(self.tally.since_best, "validation")
+        return f"The run stopped early, at step {self.step:,} of {self.settings.steps:,}: {waited} brought no new best."
+
+    @property
+    def worsened(self) -> str | None:
+        """The news that the last weights are clearly worse than the best, if they are."""
+        best, last = self.tally.best_loss, self.tally.last_loss
+        if best is None or last is None or last - best <= max(_WORSE_SHARE * abs(best), _WORSE_BY):
+            return None
+        return (
+            f"The last checkpoint is clearly worse than that of step {self.tally.best_step:,}: on the same validation "
+            f"sample, its loss is {last:.4f} against {best:.4f}."
+        )
 
     def resume(self, saved: Saved, accept_changes: bool, how_to_accept: str, weights: bool = True) -> None:
         """Takes up a checkpoint's state, once it is known to be of this run. Without `weights`, only its step."""
@@ -110,10 +142,10 @@ class Trainer:
         if changes:
             note(f"Going on although {'; '.join(changes)}.")
         if remade or differences(before, now, _WHAT_BEST_MEANS):
-            self.tally.best_step, self.tally.best_loss = 0, None
+            self.tally = Tally(self.tally.skipped, self.tally.skipped_in_a_row)
         elif changes:
             self._keep_later_best()
-        if steps != planned:
+        if steps != planned and not self._is_out_of_patience:
             note(f"The run now ends at step {steps:,}, not {planned:,}, and the rate follows the schedule to there.")
         if saved.device != str(self.learner.device) and step < steps:
             note(f"The run was on {saved.device}. On {self.learner.device} it goes on alike, but not to the bit.")
@@ -127,10 +159,10 @@ class Trainer:
         """The best weights may be from lost steps, which a changed run will not take again."""
         with contextlib.suppress(OSError, InputError):
             if (best := Saved.at(self.folder.best).tally).best_step > self.step:
-                self.tally.best_step, self.tally.best_loss = best.best_step, best.best_loss
+                self.tally = Tally(self.tally.skipped, self.tally.skipped_in_a_row, best.best_step, best.best_loss)
 
     def run(self, on_step: Callable[[Metrics], object] | None = None) -> int | None:
-        """Trains to the last step. Returns the signal that asked it to stop, if one did."""
+        """Trains until it is finished. Returns the signal that asked it to stop, if one did."""
         events = self.folder.events if self.settings.tensorboard else None
         try:
             with self._stop, generators_kept(), contextlib.ExitStack() as files:
@@ -143,7 +175,7 @@ class Trainer:
                     # Changes that were accepted once stay accepted.
                     self._write(self.folder.newest)
                 self._loop(log, on_step)
-                if self.step == self.settings.steps:
+                if self.is_finished:
                     self._check_result()
         except _Abandoned:
             self._agree()
@@ -170,7 +202,7 @@ class Trainer:
     def _loop(self, log: MetricsLog | None, on_step: Callable[[Metrics], object] | None) -> None:
         settings = self.settings
         failure: BaseException | None = None
-        while self.step < settings.steps and self._agree(failure is not None):
+        while not self.is_finished and self._agree(failure is not None):
             last = self.step + 1 == settings.steps
             if last and self._ends_slowly:
                 self._save(log)
@@ -182,7 +214,7 @@ class Trainer:
                 if log:
                     log.add(metrics)
                 self._tokens, self._seconds = 0, 0.0
-            if last or self._save_is_due():
+            if self.is_finished or self._save_is_due():
                 self._save(log)
             try:
                 self._display.step(metrics)
@@ -285,8 +317,9 @@ class Trainer:
         """Validates on the fixed sample, which alone decides what is best, and at the end on all that it can afford."""
         metrics = self._measure(source, self.settings.validation_rows)
         tally, loss = self.tally, metrics["val_loss"]
+        tally.since_best, tally.last_loss = tally.since_best + 1, loss if math.isfinite(loss) else None
         if math.isfinite(loss) and (tally.best_loss is None or loss < tally.best_loss):
-            tally.best_step, tally.best_loss = self.step, loss
+            tally.best_step, tally.best_loss, tally.since_best = self.step, loss, 0
             if self._team.leads:
                 self._write(self.folder.best, with_optimizer=False)
         if last and (rows := source.steps_per_epoch(1)) > (sampled := self.settings.validation_rows):
@@ -300,6 +333,9 @@ class Trainer:
             if most > sampled:
                 metrics = self._measure(source, most if most < rows else None, self._ends_slowly)
             metrics |= {"val_rows": most} if most < rows else {}
+        elif self._is_out_of_patience and source.steps_per_epoch(1) > self.settings.validation_rows:
+            # These weights are not the ones to keep, so they are not worth the whole split.
+            metrics["val_rows"] = self.settings.validation_rows
         self._validation_failed = not math.isfinite(metrics["val_loss"])
         if not self._validation_failed:
             return metrics
