@@ -1,5 +1,6 @@
 """How many of a data set's answers a model gives exactly, and how many its base does."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,12 +13,24 @@ from ..._language.models.bundle import open_bundle
 from ..._language.models.model import LanguageModel
 from ..._language.models.opening import Base
 from ..._support.errors import InputError, MissingExtra
-from ..._support.files import atomic_write
+from ..._support.files import atomic_write, check_writable
 from ..._support.terminal import counted
 from ..train.answers import Question, likeliest, prompts_of, questions_in
 
 # A wrong answer that is to be read goes on for this many characters more than the right one has.
 _WORTH_READING = 200
+
+
+def check_replaceable(path: Path) -> None:
+    """Only answers may make way for answers, and that is known before any are drawn."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"--answers takes a file's name, and {path} is a folder or a device")
+    if path.exists() and path.stat().st_size:
+        with contextlib.suppress(OSError, TypeError, ValueError), path.open("rb") as file:
+            if {"prompt", "expected", "answer", "exact"} <= set(json.loads(file.readline(1 << 24))):
+                return
+        raise InputError(f"{path} already exists, and holds no answers of an earlier eval: choose another name")
+    check_writable(path.parent)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Measure a model's loss and perplexity."""
+"""Measure a model's loss, and how many answers it gets exactly right."""
 
 import argparse
 import functools
@@ -15,15 +15,20 @@ from ..._support.errors import InputError
 from ..._support.timing import best_time
 from ..train import placement, presets
 from ..train.evaluation import evaluating, mean_loss, summed_loss
+from ..train.losses import NextToken
+from ..train.passes import Planner, Prefixes
 from ..train.progress import Display
 from ..train.saved import Saved
 from ..train.source import Part
 from ..train.tokens import Tokens, check_context, exact_share, next_token_loss
 from . import report
+from .accuracy import Exam, check_replaceable
 from .flags import add_data_arguments, data_flags
 from .options import add_machine_arguments, admitted, between, prepare_machine
 
 _TOKENS_A_BATCH = 2048
+# Examples are taken this many at a time, and cut into passes by the tokens that they do not share.
+_EXAMPLES_A_BATCH = 64
 _TRIAL_SECONDS, _WORTH_A_TRIAL_SECONDS = 0.3, 10
 
 
@@ -35,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--context", type=between(int, 1, 10**9), metavar="N", help="the most tokens in a row (default: what suits)")
     add("--batch-size", type=between(int, 1, 10**6), metavar="N", help="rows in a forward pass")
     add("--base", metavar="MODEL", help="where a LoRA run's base model is, if it has moved")
+    add("--answers", type=Path, metavar="FILE", help="also write each prompt's answers there, as JSON Lines")
     add("--json", action="store_true", help="print only the figures, as JSON")
     add_machine_arguments(parser)
 
@@ -72,6 +78,8 @@ def _move_if_faster(model: LanguageModel, gpu: _core.device, part: Part, batches
 def main(arguments: argparse.Namespace) -> int:
     """Runs the command, and returns its status."""
     options = DataOptions(**data_flags(arguments))
+    if arguments.answers:
+        check_replaceable(arguments.answers)
     device = prepare_machine(arguments)
     contested = arguments.device == "auto" and placement.is_contested(device)
     first = placement.CPU if contested else admitted(device)
@@ -81,7 +89,9 @@ def main(arguments: argparse.Namespace) -> int:
     most = min(model.config.context, presets.EXAMPLE_CONTEXT)
     fitting = (_trained_context(arguments.model) or most) if corpus.kind == "text" else corpus.fitting_context(most)
     check_context(model.config, context := arguments.context or fitting)
-    counts = corpus.counts(context)
+    counts, has_answers = corpus.counts(context), corpus.kind == "examples" and corpus.codec.answers
+    if arguments.answers and not has_answers:
+        raise InputError("--answers is for data in which each prompt has one answer")
     try:
         corpus.check_suits(model.config.vocabulary)
     except InputError:
@@ -93,19 +103,37 @@ def main(arguments: argparse.Namespace) -> int:
         report.row("data", "\n".join([corpus.summary, *corpus.notes(context)]))
         report.row("first", corpus.preview())
     rows = arguments.batch_size or max(1, _TOKENS_A_BATCH // dataset.widest)
-    parts = functools.partial(Tokens(dataset, corpus.fingerprint).in_order, rows, None)
+    data = Tokens(dataset, corpus.fingerprint)
+    parts = functools.partial(data.in_order, rows, None)
     with evaluating(model):
         if contested:
             _move_if_faster(model, device, next(parts()), dataset.steps_per_epoch(rows))
-        loss, tokens = mean_loss(summed_loss(lambda part: next_token_loss(model, part.batch), parts()))
+        cuts = corpus.kind == "examples" and not arguments.batch_size
+        planner = Planner.of(model, NextToken(model), _TOKENS_A_BATCH if cuts else 0)
+        with Prefixes(model) as prefixes:
+            passes = planner.stream(data.in_order(max(rows, _EXAMPLES_A_BATCH), None) if cuts else parts(), prefixes)
+            loss, tokens = mean_loss(summed_loss(lambda part: next_token_loss(model, part.batch), passes))
         exact = {"exact": exact_share(model, parts())["val_exact"]} if corpus.kind == "task" else {}
     if not loss < math.log(1e308):
         raise InputError(f"the loss is {loss:g}, so the model's weights are damaged or have diverged")
+    figures: dict[str, float | None] = {"loss": loss, "perplexity": math.exp(loss), "tokens": round(tokens), **exact}
+    if not arguments.json:
+        line = f"loss {loss:.4f}, perplexity {math.exp(loss):,.3f}, over {round(tokens):,} tokens"
+        print(f"\n{line} with context {context:,}" + (f"; {exact['exact']:.1%} exactly right" if exact else ""))
+    if has_answers:
+        exam = Exam(dataset, corpus.codec, keeps_texts=bool(arguments.answers))
+        exam.sit(model, has_adapter=bundle.lora is not None)
+        if bundle.base and not bundle.lora:
+            device = model.device
+            # The two need not fit in memory together.
+            for parameter in model.parameters():
+                parameter.data = parameter.new_empty(0)
+            exam.sit_base(bundle.base, device, Display().note)
+        figures |= exam.figures()
+        if not arguments.json:
+            print(exam.summary())
+        if arguments.answers:
+            exam.write(arguments.answers)
     if arguments.json:
-        print(json.dumps({"loss": loss, "perplexity": math.exp(loss), "tokens": round(tokens), **exact, **counts}))
-        return 0
-    figures = (
-        f"loss {loss:.4f}, perplexity {math.exp(loss):,.3f}, over {round(tokens):,} tokens with context {context:,}"
-    )
-    print(f"\n{figures}" + (f"; {exact['exact']:.1%} exactly right" if exact else ""))
+        print(json.dumps(figures | counts))
     return 0

@@ -52,7 +52,11 @@ class HeldOut:
     def _save(self, **answers: list[str]) -> list[dict[str, str]]:
         prompts = prompts_of(self.questions, self._codec)
         lines = [
-            {"prompt": prompt, **{name: texts[at] for name, texts in answers.items() if texts}, "expected": each.expected}
+            {
+                "prompt": prompt,
+                **{name: texts[at] for name, texts in answers.items() if texts},
+                "expected": each.expected,
+            }
             for at, (prompt, each) in enumerate(zip(prompts, self.questions, strict=True))
         ]
         write_text(self._file, "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in lines))

@@ -117,12 +117,16 @@ def _say_what_next(trainer: Trainer, design: Design) -> None:
             lines.append("That eval reads the run's own data. For a fair figure, name data that it has not seen.")
     else:
         if 0 < trainer.tally.best_step < trainer.step:
-            lines.append(f"It was a little lower at step {trainer.tally.best_step:,}, whose weights are in {folder.best}.")
+            lines.append(
+                f"It was a little lower at step {trainer.tally.best_step:,}, whose weights are in {folder.best}."
+            )
         lines.append(f"For more text: {command_line('sample', folder.path, *asking)}")
     print(printable("\n".join(lines)))
 
 
-def result(trainer: Trainer, design: Design, losses: dict[float, float], seconds: float, note: Callable[[str], None]) -> None:
+def result(
+    trainer: Trainer, design: Design, losses: dict[float, float], seconds: float, note: Callable[[str], None]
+) -> None:
     lines, tally = trainer.lines, trainer.tally
     losses = {line["step"]: line["loss"] for line in lines if "loss" in line} | losses
     validations = {line["step"]: line["val_loss"] for line in lines if "val_loss" in line}

@@ -67,7 +67,14 @@ class RunFolder:
     def _files(self) -> list[Path]:
         """Oldest state first, so that a kill while they are moved leaves a run that is true to its settings."""
         checkpoints = [self._damaged, self.best, self.previous, self.newest, self._next]
-        return [*checkpoints, self._base, self.answers, self.metrics, self.config, *self.events.glob("events.out.tfevents.*")]
+        return [
+            *checkpoints,
+            self._base,
+            self.answers,
+            self.metrics,
+            self.config,
+            *self.events.glob("events.out.tfevents.*"),
+        ]
 
     def holds_run(self) -> bool:
         """Whether there is anything to lose. A run that failed before its first step has nothing."""

@@ -51,7 +51,9 @@ class Trainer:
         self.job, self.folder, self._display = job, folder, display
         self.learner, self.settings = job.learner, job.learner.settings
         if self.settings.patience and not job.validation:
-            raise InputError("patience counts validations, and nothing is held out: leave it out, or hold some data out")
+            raise InputError(
+                "patience counts validations, and nothing is held out: leave it out, or hold some data out"
+            )
         self.step, self.saved_step, self.tally = 0, 0, Tally()
         self.lines: list[Metrics] = []
         self._fingerprints, self._team = job.fingerprints, process_group()
