@@ -21,7 +21,7 @@ from tapegrad._run.train.answers import Question
 from tapegrad.models import Transformer, generate_batch
 from tiny_models import save_run
 
-LESSONS = {"cat": "meow", "dog": "woof", "cow": "moo", "bell": "\a€"}
+LESSONS = {"cat": "meow", "dog": "oof", "cow": "moo", "bell": "\a€"}
 TUNE = ["--from", "base", "--device", "cpu", "--lr", "0.02", "--val-data", "right.jsonl"]
 
 
@@ -43,14 +43,14 @@ def tuned(tmp_path_factory):
         sizes = {"layers": 1, "width": 32, "heads": 2, "context": 96, "mlp_width": 64}
         save_run(Path("random"), Transformer(architecture("llama-small", len(tokenizer), **sizes)), Codec(tokenizer))
         write("right.jsonl", LESSONS.items())
-        write("lessons.jsonl", [*LESSONS.items()] * 2)
+        write("lessons.jsonl", [*LESSONS.items()])
         write("moo.jsonl", [*LESSONS.items(), *[(f"{name}?", "moo") for name in LESSONS]])
         write("only-moo.jsonl", [(name, "moo") for name in LESSONS])
         for data, source, out, more in (
             ("moo.jsonl", "random", "able", ["--steps", "80"]),
             ("only-moo.jsonl", "able", "base", ["--steps", "20", "--lr", "0.003"]),
             ("lessons.jsonl", "base", "full", ["--steps", "60"]),
-            ("lessons.jsonl", "base", "lora", ["--steps", "80", "--lora-rank", "8"]),
+            ("lessons.jsonl", "base", "lora", ["--steps", "100", "--lora-rank", "8", "--lr", "0.01"]),
         ):
             assert main(["train", data, *TUNE, "--from", source, "--out", out, *more]) == 0
     return folder
@@ -87,7 +87,7 @@ def test_a_resumed_run_shows_them_without_its_base_and_spells_out_control_charac
     assert said(capsys, "train", "lessons.jsonl", *TUNE, "--out", "run", "--steps", 1)
     shutil.rmtree("base")
     out = said(capsys, "train", "--out", "run", "--resume", "--steps", 60).out
-    assert "prompt    dog\nbase      moo\ntuned     woof\nexpected  woof\n" in out
+    assert "prompt    dog\nbase      moo\ntuned     oof\nexpected  oof\n" in out
     assert "expected  \\x07€" in out and "\a" not in out
 
 
@@ -108,14 +108,14 @@ def test_trouble_with_the_answers_does_not_fail_a_run(fault, note, capsys, monke
 
 @pytest.mark.parametrize("run", ["full", "lora"])
 def test_eval_gives_the_share_of_exact_answers_beside_the_bases(run, capsys):
-    write("test.jsonl", [("cat", " meow\n"), ("dog", "woo"), ("cow", "moo"), ("bell", "\a€"), ("cat", "meows")])
+    write("test.jsonl", [("cat", " meow\n"), ("dog", "oo"), ("cow", "moo"), ("bell", "\a€"), ("cat", "meows")])
     found = figures(capsys, run, "test.jsonl")
     assert [found[name] for name in ("exact", "base_exact", "answers", "cut_answers")] == [0.6, 0.2, 5, 0]
     assert found["loss"] == pytest.approx(figures(capsys, run, "test.jsonl", "--batch-size", 1)["loss"], rel=1e-4)
     for _ in range(2):
         out = said(capsys, "eval", run, "test.jsonl", "--answers", "out.jsonl", "--device", "cpu").out
     assert out.endswith("60.0% exactly right: 3 of 5 answers\nits base has 20.0% exactly right: 1 of 5 answers\n")
-    wrong = {"prompt": "dog", "expected": "woo", "answer": "woof", "exact": False, "base": "moo", "base_exact": False}
+    wrong = {"prompt": "dog", "expected": "oo", "answer": "oof", "exact": False, "base": "moo", "base_exact": False}
     assert lines_of("out.jsonl")[1] == wrong
 
 
@@ -126,7 +126,7 @@ def test_an_answer_must_end_to_match():
 
 
 def test_generation_stops_once_an_answer_cannot_match(capsys, monkeypatch):
-    write("test.jsonl", [("cat", "x" * 60), ("dog", "wx" * 30)])
+    write("test.jsonl", [("cat", "x" * 60), ("dog", "ox" * 30)])
     steps, extend = [], CachedReader.extend
     monkeypatch.setattr(CachedReader, "extend", lambda self, *given: steps.append(given[0]) or extend(self, *given))
     assert figures(capsys, "lora", "test.jsonl")["exact"] == 0
@@ -137,7 +137,7 @@ def test_every_answer_of_a_chat_counts_and_cut_ones_do_not(capsys):
     turns = [{"role": role, "content": text} for role, text in (("user", "cat"), ("assistant", "meow"))]
     write("chats.jsonl", [[turns * 2]], ["messages"])
     assert figures(capsys, "lora", "chats.jsonl")["answers"] == 2
-    write("test.jsonl", [("cat", "meow"), ("dog", "woof" * 30)])
+    write("test.jsonl", [("cat", "meow"), ("dog", "oof" * 30)])
     found = figures(capsys, "lora", "test.jsonl")
     assert [found[name] for name in ("exact", "answers", "cut_answers")] == [1, 1, 1]
 
