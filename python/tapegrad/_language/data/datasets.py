@@ -46,6 +46,7 @@ class Batch(NamedTuple):
 
 
 class Dataset(ABC):
+    rows_each = 1  # the rows that one unit of a batch's size comes to
     widest: int  # the most columns in a batch
     tokens: int  # the input tokens of an epoch
 

@@ -19,7 +19,7 @@ def _numbers(text: str) -> list[float]:
 def _how_to_read(setting: Setting) -> dict[str, Any]:
     meaning = setting.meaning.replace("`", "").replace("%", "%%")
     if setting.kind is bool:
-        return {"action": "store_true", "help": meaning}
+        return {"action": argparse.BooleanOptionalAction if setting.optional else "store_true", "help": meaning}
     if get_origin(setting.kind) is Literal:
         return {"metavar": setting.flag, "help": f"{meaning}: {', '.join(get_args(setting.kind))}"}
     return {

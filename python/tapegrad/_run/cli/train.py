@@ -16,7 +16,6 @@ from ..train.estimate import step_seconds
 from ..train.folder import RunFolder
 from ..train.job import Job
 from ..train.language import Design
-from ..train.memory import check_fits, process_peak
 from ..train.opening import Intent, open_run
 from ..train.plan import Plan, Setup, Values, layered
 from ..train.process_group import process_group
@@ -24,6 +23,7 @@ from ..train.progress import Display
 from ..train.saved import Saved
 from ..train.settings import Settings
 from ..train.trainer import Trainer
+from ..train.workload import fitted
 from . import report
 from .flags import add_data_arguments, add_flags, data_flags, given_flags
 from .held_out import HeldOut, dispensable
@@ -177,11 +177,14 @@ def main(arguments: argparse.Namespace) -> int:
     def job_for(folder: RunFolder, saved: Saved | None) -> Job:
         nonlocal design, device, peak
         design, device = _design(arguments, folder, saved, display)
-        peak = process_peak(design.needs, design.training, design.plan.settings, device)
-        check_fits(peak, design.plan.settings, device)
+        design, peak = fitted(design, device, display.note)
         if arguments.resume and not saved:
             display.note(f"{folder.path} has no checkpoint yet, so the run starts from its first step.")
-        return design.job(device, weights=not dry_run)
+        job = design.job(device, weights=not dry_run)
+        if design.plan.setup.activation_checkpointing is None:
+            # No one can tell beforehand how much memory a GPU has.
+            job.learner.on_recomputing = display.note
+        return job
 
     wishes = arguments.out, arguments.resume, arguments.overwrite, arguments.accept_changes
     intent = Intent(*wishes, asking_for=lambda name: f"add --{name.replace('_', '-')}", dry_run=dry_run)

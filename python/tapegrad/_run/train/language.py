@@ -63,7 +63,7 @@ class Design:
         """Without `weights`, its model has only their shapes."""
         plan, corpus, bundle = self.plan, self.corpus, self._bundle(device, weights)
         model = bundle.model.train()
-        model.activation_checkpointing = plan.setup.activation_checkpointing
+        model.activation_checkpointing = self.needs.recomputes
         return Job(
             Learner(model, optimizer_for(model, plan.settings), NextToken(model), plan.settings),
             Tokens(self.training, corpus.fingerprint),
@@ -82,9 +82,8 @@ def _design(plan: Plan, corpus: Corpus, needs: Needs, source: Source | None) -> 
 
 def _needs(plan: Plan, architecture: Architecture, source: Source | None, device: _core.device) -> Needs:
     dtype = source.stored_dtype if source and plan.lora else _core.float32
-    needs = Needs(
-        architecture, plan.lora, dtype, plan.setup.activation_checkpointing, plan.settings.optimizer == "muon"
-    )
+    recomputes = bool(plan.setup.activation_checkpointing)
+    needs = Needs(architecture, plan.lora, dtype, recomputes, plan.settings.optimizer == "muon")
     needs.check_state(device)
     return needs
 

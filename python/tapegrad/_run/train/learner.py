@@ -106,9 +106,7 @@ class Learner:
                 raise
         self.discard()
         model.activation_checkpointing = True
-        note(
-            f"Step {step:,} ran out of memory, so activation checkpointing is now on."
-        )
+        note(f"Step {step:,} ran out of memory, so activation checkpointing is now on.")
         return self._gradient(parts, step, total, None)
 
     def joint_gradient(self, parts: list[Part], step: int, total: float) -> Gradient:

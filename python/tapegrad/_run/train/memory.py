@@ -11,24 +11,21 @@ from functools import cached_property
 from pathlib import Path
 
 from ... import _core
-from ..._language.data import Dataset
-from ..._language.models import LanguageModel
 from ..._language.models.architecture import Architecture
 from ..._language.models.head import chunk_rows
-from ..._language.models.layout import Rows
-from ..._language.models.lora import Lora, attach
-from ..._language.models.model import Sizes
+from ..._language.models.lora import Lora, attach, is_adapters
+from ..._language.models.model import LanguageModel, Sizes
 from ..._support.errors import InputError
-from ..._support.terminal import counted, size
+from ..._support.terminal import size
 from ..._tensor import Tensor
-from .process_group import process_group
-from .randomness import generators_kept
-from .settings import Settings
+from .activations import Activations, layer_of, measured
+from .passes import Load
 
 _USUALLY_RESIDENT = 150 * 10**6
-_SAMPLED_STEPS, _SAMPLED_ROWS, _SAMPLED_TOKENS = 200, 1024, 4 * 10**6
 # The share of a smaller batch's buffers that find none of a larger one's to use, as measured.
 _UNSHARED = 0.7
+# The most layers that stand for the rest, and enough rows of an embedding to stand for all.
+_MOST_TYPICAL, _FEW_TOKENS = 6, 8
 
 
 def machine_memory() -> int:
@@ -47,7 +44,7 @@ def machine_memory() -> int:
     return min(limits)
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     """What the process holds besides tensors: Python, the tokenizer and any GPU driver."""
     with contextlib.suppress(OSError):
         pages = int(Path("/proc/self/statm").read_text(encoding="ascii").split()[1])
@@ -64,16 +61,9 @@ def hollow(architecture: Architecture, lora: Lora | None) -> LanguageModel:
     return model
 
 
-def _kept_for_backward(model: LanguageModel, rows: int, time: int) -> int:
-    hidden = model._hidden(_core.full((rows, time), 0, _core.int64, None), Rows(time))
-    held = _core.memory_stats(model.device)["live_bytes"]
-    del hidden
-    return held
-
-
 @dataclass(frozen=True)
 class Needs:
-    """In bytes, from the configuration alone. `dtype` is that of frozen matrices."""
+    """In bytes, from the architecture alone. `dtype` is that of frozen matrices."""
 
     architecture: Architecture
     lora: Lora | None
@@ -91,16 +81,37 @@ class Needs:
         return replace(self, architecture=self.architecture.cut_down(layers, vocabulary), lora=lora)
 
     @cached_property
+    def _model(self) -> LanguageModel:
+        return hollow(self.architecture, self.lora)
+
+    @cached_property
     def _parameters(self) -> list[tuple[str, Tensor]]:
-        return list(hollow(self.architecture, self.lora).named_parameters())
+        return list(self._model.named_parameters())
+
+    @property
+    def longest_packed(self) -> int:
+        return self._model._longest_packed
+
+    @cached_property
+    def typical_layers(self) -> int:
+        """How many layers, from the first, it takes to have one of each kind."""
+        layers: dict[int, list[tuple[str, tuple[int, ...]]]] = {}
+        for name, parameter in self._parameters:
+            if (found := layer_of(name)) and found[0] < _MOST_TYPICAL and not is_adapters(name):
+                layers.setdefault(found[0], []).append((found[1], parameter._shape))
+        kinds = [layers[layer] for layer in sorted(layers)]
+        return min(self.config.layers, 1 + max(map(kinds.index, kinds), default=0))
 
     @cached_property
     def block_weights(self) -> int:
-        return sum(each.numel() for name, each in self._parameters if re.search(r"\.\d+\.", name))
+        return sum(each.numel() for name, each in self._parameters if layer_of(name))
 
     def work(self, scored: float) -> float:
         """In proportion to a token's arithmetic, if this share of the tokens passes the head."""
-        return self.block_weights + scored * self.config.vocabulary * self.config.width
+        stacks = [each for name, each in self._parameters if "experts" in name and each.ndim == 3]
+        chosen = getattr(self.config, "num_experts_per_tok", None)
+        idle = sum(each.numel() * (1 - chosen / len(each)) for each in stacks) if chosen else 0
+        return self.block_weights - idle + scored * self.config.vocabulary * self.config.width
 
     @cached_property
     def trained(self) -> int:
@@ -109,37 +120,49 @@ class Needs:
     @cached_property
     def state(self) -> int:
         """The weights; and for those that are trained, a gradient and two moments, or Muon's one."""
-        frozen = (each for _, each in self._parameters if not each.requires_grad)
-        held = sum(each.numel() * (self.dtype.itemsize if each.ndim >= 2 else 4) for each in frozen) + 4 * self.trained
-        return held - (min(self.trained, 4 * self.block_weights) if self.by_muon else 0)
+        narrow = self.architecture.stays_narrow(self._model)
+        frozen = ((name, each) for name, each in self._parameters if not each.requires_grad)
+        held = sum(each.numel() * (self.dtype.itemsize if name in narrow else 4) for name, each in frozen)
+        return held + 4 * self.trained - (min(self.trained, 4 * self.block_weights) if self.by_muon else 0)
+
+    @cached_property
+    def _activations(self) -> Activations:
+        few = self.cut_down(self.typical_layers, min(_FEW_TOKENS, self.config.vocabulary))
+        return measured(hollow(few.architecture, few.lora))
+
+    def _in_all_layers(self, a_layer: float) -> float:
+        # The backward pass holds about one layer's worth more.
+        return a_layer * (2 if self.recomputes else 1 + self.config.layers)
 
     @cached_property
     def per_token(self) -> float:
-        """Its activations, measured on one layer by the difference between two tiny batches."""
-        one, config, time = self.cut_down(1, 1), self.config, min(8, self.config.context)
-        model = hollow(one.architecture, one.lora)
-        # Every layer but the first has an input that takes a gradient.
-        next(model.parameters()).requires_grad_()
-        with generators_kept():
-            small = _kept_for_backward(model, 1, time)
-            layer = (_kept_for_backward(model, 2, time) - small) / time - 4 * config.width
-        # The backward pass holds about one layer's worth more.
-        return layer + (layer + 4 * config.layers * config.width if self.recomputes else layer * config.layers)
+        """Its activations, in a plain row."""
+        inputs = 4 * self.config.layers * self.config.width if self.recomputes else 0
+        return self._in_all_layers(self._activations.kept) + inputs
+
+    def _of(self, load: Load) -> float:
+        """A pass's activations, without those of its prefixes."""
+        _, keys, mixed = self._activations
+        copies = load.copied_keys * keys + (load.tokens * mixed if load.packed else 0)
+        return load.tokens * self.per_token + self._in_all_layers(copies)
 
     def _head(self, scored: int) -> int:
         """A chunk's logits and their gradient; and the head's own gradient, which is summed from several."""
         rows, width = self.config.vocabulary, self.config.width
-        return 4 * rows * (2 * min(scored, chunk_rows(rows)) + (0 if self.lora else 2 * width))
+        frozen = (weight := self._model._head.weight) is not None and not weight.requires_grad
+        return 4 * rows * (2 * min(scored, chunk_rows(rows)) + (0 if frozen else 2 * width))
 
-    def peak(self, parts: Sequence[tuple[int, int]]) -> int:
-        """Of the tensors, given the tokens of each pass in turn and how many of them are scored."""
-        tokens, scored = max(count for count, _ in parts), max(count for _, count in parts)
-        live = self.state + tokens * self.per_token + self._head(scored)
+    def peak(self, loads: Sequence[Load]) -> int:
+        """Of the tensors, given each pass in turn."""
+        # A prefix keeps its keys and values whatever else is computed again, and gathers their gradients.
+        a_shared = self.per_token + self._activations.keys * self.config.layers * (2 if self.recomputes else 1)
+        largest = max(self._of(load) + load.after * a_shared for load in loads)
+        live = self.state + largest + self._head(max(load.scored for load in loads))
         # The pool lends a buffer only to a tensor of like size, and keeps up to half of the peak again.
         pooled: list[int] = []
-        for count, _ in parts:
-            pooled += [] if any(count <= each <= 1.5 * count for each in pooled) else [count]
-        return round(live + min((sum(pooled) - tokens) * self.per_token * _UNSHARED, live / 2))
+        for load in loads:
+            pooled += [] if any(load.tokens <= each <= 1.5 * load.tokens for each in pooled) else [load.tokens]
+        return round(live + min((sum(pooled) - max(pooled)) * self.per_token * _UNSHARED, live / 2))
 
     def fitting_rows(self, rows: int, widest: int, room: float, device: _core.device) -> int:
         """The largest divisor of `rows` whose activations fit in `room`, and leave half of the machine's memory."""
@@ -153,7 +176,7 @@ class Needs:
 
     def check_state(self, device: _core.device) -> None:
         """Refuses a model that no batch is small enough for."""
-        count = sum(each.numel() for name, each in self._parameters if ".lora_" not in name)
+        count = sum(each.numel() for name, each in self._parameters if not is_adapters(name))
         # On its way to a GPU, a new model is whole in the machine's memory.
         needed = self.state if device.type == "cpu" else 0 if self.lora else 4 * count
         if needed > machine_memory():
@@ -162,28 +185,3 @@ class Needs:
                 f"the model does not fit: its {count:,} parameters need {size(needed)} of memory to train, before any "
                 f"batch, and this machine has {size(machine_memory())}. {cure}"
             )
-
-
-def process_peak(needs: Needs, training: Dataset, settings: Settings, device: _core.device) -> int:
-    """The most that a process of the run will hold, or on a GPU the most that it will hold there."""
-    rows, parts = min(settings.rows, _SAMPLED_ROWS), []
-    for step in range(1, 1 + min(settings.steps, max(1, _SAMPLED_TOKENS // (rows * training.widest)), _SAMPLED_STEPS)):
-        parts += [
-            (part.inputs.size, part.scored)
-            for part in training.batch(rows, settings.seed, step).parts(settings.pass_rows)
-        ]
-    if settings.pass_rows > rows or settings.steps > step < training.steps_per_epoch(rows):
-        # The widest batch may not be among those.
-        widest = training.most_rows(settings.pass_rows) * training.widest
-        parts.append((widest, widest))
-    return needs.peak(parts) + (_resident_bytes() if device.type == "cpu" else 0)
-
-
-def check_fits(peak: int, settings: Settings, device: _core.device) -> None:
-    if device.type == "cpu" and (needed := peak * process_group().local_size) > machine_memory():
-        rows = "a smaller --batch-size with --accumulate, " if settings.pass_rows > 1 else ""
-        raise InputError(
-            f"the run does not fit: with {counted(settings.pass_rows, 'row')} at a time it needs about {size(needed)} "
-            f"of memory, and this machine has {size(machine_memory())}. Try {rows}--activation-checkpointing or a "
-            "shorter --context"
-        )

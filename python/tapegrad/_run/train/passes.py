@@ -1,20 +1,21 @@
 """A step's parts as passes of few tokens, and the prefixes that several of those share."""
 
-import heapq
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, count, pairwise
-from typing import NamedTuple, Self
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..._language.data import IGNORED
 from ..._language.models.model import LanguageModel, Sizes
+from ..._language.models.packing import Packed, Past, pays
 from ..._language.models.prefix import Prefix
-from ..._language.models.tree import Ints, Worth, branches, in_tree_order, needed_lengths, segments_of
+from ..._language.models.tree import Ints, Worth, needed_lengths, segments_of
 from ..._tensor.ops.exchange import from_numpy, host_values
 from ...nn import Module
+from .cutting import packed_cut, plain_cut, stem_lengths
 from .source import Objective, Part
 
 # A prefix takes a pass of its own over the weights, which costs about as much as this many tokens do.
@@ -38,70 +39,18 @@ class Pass:
     def stem(self) -> Ints:
         """What all its rows begin with."""
         ids, lengths = self.rows
-        return ids[0, : _stems(ids, lengths, len(ids))[0]]
+        return ids[0, : stem_lengths(ids, lengths, len(ids))[0]]
 
 
-def _stems(ids: Ints, lengths: Ints, rows: int) -> Ints:
-    """For each run of so many rows, how many tokens they all begin with."""
-    runs = ids.reshape(-1, rows, ids.shape[1])
-    alike = np.logical_and.accumulate((runs == runs[:, :1]).all(1), axis=1).sum(1)
-    stems: Ints = np.minimum(alike, lengths.reshape(-1, rows).min(1))
-    return stems
-
-
-class _Load(NamedTuple):
-    """Examples that stay together, and the tokens that they add to a pass."""
+class Load(NamedTuple):
+    """What a pass or a prefix comes to, in tokens."""
 
     tokens: int
-    examples: list[int]
-
-
-def _balanced(loads: list[_Load], most: int) -> list[list[int]]:
-    """Few passes, of like size so that they can use each other's buffers."""
-    loads = sorted(loads, reverse=True)
-    # A load that is over the limit sets the peak of memory anyway.
-    most = max(most, loads[0].tokens, 1)
-    for number in count(max(1, math.ceil(sum(load.tokens for load in loads) / most))):
-        passes = [_Load(0, [])] * number
-        for load in loads:
-            heapq.heapreplace(passes, _Load(passes[0].tokens + load.tokens, passes[0].examples + load.examples))
-        if max(passes).tokens <= most:
-            break
-    return [each.examples for each in sorted(passes, reverse=True) if each.examples]
-
-
-def _packed_cut(ids: Ints, lengths: Ints, rows: int, most: int, worth: Worth) -> list[list[int]]:
-    """The examples of each pass. A branch of their tree stays whole if it fits, or else has passes of its own."""
-    stems = _stems(ids, lengths, rows)
-    order, shared = in_tree_order(ids[::rows], stems)
-    sizes, forks = (lengths.reshape(-1, rows).sum(1) - (rows - 1) * stems)[order], shared.tolist()
-    passes: list[list[int]] = []
-    trees = [([range(len(order))], 0)]
-    while trees:
-        (waiting, depth), loads = trees.pop(), []
-        while waiting:
-            run = waiting.pop()
-            tokens = int(sizes[run].sum() - shared[run.start : run.stop - 1].sum()) - depth
-            fork, below = branches(forks, run) if len(run) > 1 else (depth, [])
-            if not below or (tokens <= most and worth(fork - depth, len(run))):
-                loads.append(_Load(tokens, order[run].tolist()))
-            elif worth(fork - depth, math.ceil(tokens / most)):
-                trees.append((below, fork))
-            else:
-                waiting += below
-        passes += _balanced(loads, most) if loads else []
-    return passes
-
-
-def _plain_cut(lengths: Ints, rows: int, most: int) -> list[list[int]]:
-    """The same, where padding counts and nothing is shared."""
-    widths, passes = lengths.reshape(-1, rows).max(1), list[list[int]]()
-    for example in np.argsort(-widths, kind="stable").tolist():
-        if passes and (len(passes[-1]) + 1) * rows * widths[passes[-1][0]] <= most:
-            passes[-1].append(example)
-        else:
-            passes.append([example])
-    return passes
+    scored: int
+    # Those of its prefixes, whose activations are held meanwhile.
+    after: int = 0
+    packed: bool = False
+    copied_keys: int = 0
 
 
 class Prefixes:
@@ -139,20 +88,21 @@ class Prefixes:
 class Planner:
     """It needs no weights, so a dry run plans as the run will."""
 
-    objective: Objective
+    rows_an_example: int
     most_tokens: int
     sizes: Sizes | None = None
     longest_packed: int = 0
+    weight: Callable[[Any], float] = len
 
     @classmethod
     def of(cls, model: Module, objective: Objective, most_tokens: int) -> Self:
         if isinstance(model, LanguageModel):
-            return cls(objective, most_tokens, model.config, model._longest_packed)
-        return cls(objective, most_tokens)
+            return cls(objective.rows_an_example, most_tokens, model.config, model._longest_packed, objective.weight)
+        return cls(0, most_tokens)
 
     @property
     def knows_rows(self) -> bool:
-        return self.sizes is not None and self.objective.rows_an_example > 0
+        return self.rows_an_example > 0
 
     @property
     def _worth(self) -> Worth:
@@ -164,20 +114,18 @@ class Planner:
         return self.knows_rows and bool(each.rows[1].max() <= self.longest_packed)
 
     def _cut(self, part: Part, number: int) -> list[Pass]:
-        whole, rows, most = Pass(part, (number,)), self.objective.rows_an_example, self.most_tokens
+        whole, rows, most = Pass(part, (number,)), self.rows_an_example, self.most_tokens
         if not (self.knows_rows and most) or part.batch[0].numel() <= most:
             return [whole]
         ids, lengths = whole.rows
-        cut = (
-            _packed_cut(ids, lengths, rows, most, self._worth) if self.packs(whole) else _plain_cut(lengths, rows, most)
-        )
+        cut = packed_cut(ids, lengths, rows, most, self._worth) if self.packs(whole) else plain_cut(lengths, rows, most)
         passes = []
         for turn, examples in enumerate(cut):
             chosen = (rows * np.array(examples)[:, None] + np.arange(rows)).reshape(-1)
             arrays = [host_values(each)[chosen] for each in part.batch]
             arrays[:2] = [np.ascontiguousarray(each[:, : lengths[chosen].max()]) for each in arrays[:2]]
             batch = tuple(map(from_numpy, arrays))
-            if weight := self.objective.weight(batch):
+            if weight := self.weight(batch):
                 passes.append(Pass(Part(batch, weight, int(lengths[chosen].sum())), (number, turn)))
         return passes
 
@@ -203,6 +151,26 @@ class Planner:
     def step(self, parts: Iterable[tuple[int, Part]]) -> list[Pass]:
         """Of parts with their numbers in the whole batch."""
         return self._sharing([each for number, part in parts if part.weight for each in self._cut(part, number)])
+
+    def loads(self, passes: list[Pass]) -> Iterator[Load]:
+        """Of a step's passes and prefixes, as the model will lay them out."""
+        assert self.sizes
+        opened: set[bytes] = set()
+        for each in passes:
+            (ids, lengths), after = each.rows, 0
+            for prefix in each.prefixes:
+                if prefix.tobytes() not in opened:
+                    opened.add(prefix.tobytes())
+                    yield Load(len(prefix) - after, 0, after, copied_keys=after)
+                after = len(prefix)
+            scored = int(np.count_nonzero(host_values(each.part.batch[1]) != IGNORED))
+            if after or (
+                scored < ids.size and self.packs(each) and pays(ids, lengths, self.sizes.width, self.sizes.layers)
+            ):
+                layout = Packed(ids, lengths, Past(after))
+                yield Load(len(layout.ids), scored, after, packed=True, copied_keys=layout.copied_keys)
+            else:
+                yield Load(ids.size, scored)
 
     def stream(self, parts: Iterable[Part], prefixes: Prefixes) -> Iterator[Part]:
         """For measuring. Each comes with the model at its prefix, which stays for as long as the parts share it."""

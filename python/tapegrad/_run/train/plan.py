@@ -29,8 +29,8 @@ class Setup:
     device: str = setting("auto", "`cpu`, `gpu` or `gpu:N`; `auto` takes a GPU if that is faster", flag="NAME")
     epochs: float | None = setting(None, "Passes over the data, in the place of `steps`", EPOCHS, flag="N")
     context: int | None = setting(None, "The most tokens in a row", COUNT, flag="N")
-    activation_checkpointing: bool = setting(
-        False, "Compute each layer twice, and hold the activations of one", flag=""
+    activation_checkpointing: bool | None = setting(
+        None, "Compute each layer twice, and hold the activations of one; unless set, if the run needs it", flag=""
     )
 
     def __post_init__(self) -> None:

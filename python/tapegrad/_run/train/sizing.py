@@ -48,7 +48,9 @@ def decided(plan: Plan, training: Dataset, needs: Needs, device: _core.device) -
     if plan.setup.from_ and device.type == "cpu" and not plan.given & {"batch_size", "pass_size"}:
         plan = plan.unless_given(pass_tokens=_pass_tokens(needs))
     if "batch_size" not in plan.given and not 0 < plan.settings.pass_tokens * needs.per_token <= plan.recipe.room:
-        rows = needs.fitting_rows(plan.settings.batch_size, training.widest, plan.recipe.room, device)
+        rows = needs.fitting_rows(
+            plan.settings.batch_size, training.rows_each * training.widest, plan.recipe.room, device
+        )
         plan = plan.unless_given(pass_size=rows if rows < plan.settings.batch_size else 0)
     if plan.setup.from_ and "steps" not in plan.given:
         wanted = math.ceil(presets.WANTED_STEPS / training.steps_per_epoch(plan.settings.rows))
