@@ -55,7 +55,8 @@ class Family(LanguageModel):
 
     @property
     def _head(self) -> Head:
-        if not self.config.tie_word_embeddings:
+        # An adapter may have given a tied head a layer of its own.
+        if "lm_head" in self._modules:
             return Head(self.lm_head)
         return Head(self.get_submodule(self._embedding.removesuffix(".weight")).weight)
 

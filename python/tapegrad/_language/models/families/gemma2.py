@@ -51,8 +51,8 @@ class Gemma2Block(Block):
     """Here `post_attention_layernorm` is what its name says."""
 
     def __init__(self, config: DecoderConfig, attention: nn.Module, mlp: nn.Module) -> None:
-        super().__init__(config, attention, mlp)
-        self.pre_feedforward_layernorm, self.post_feedforward_layernorm = config.norm(), config.norm()
+        super().__init__(config, attention, mlp, mlp_norm="pre_feedforward_layernorm")
+        self.post_attention_layernorm, self.post_feedforward_layernorm = config.norm(), config.norm()
 
     def forward(self, x: Tensor, angles: Angles | None, layout: Layout) -> Tensor:
         x = self.add(x, self.post_attention_layernorm(self.self_attn(self.input_layernorm(x), angles, layout)))

@@ -21,17 +21,22 @@ def dropped(x: Tensor, probability: float, training: bool) -> Tensor:
 class Block(nn.Module):
     """Attention and an MLP, each reading a normalised copy of the residual stream and adding to it."""
 
-    def __init__(self, config: DecoderConfig, attention: nn.Module, mlp: nn.Module) -> None:
+    def __init__(
+        self, config: DecoderConfig, attention: nn.Module, mlp: nn.Module, mlp_norm: str = "post_attention_layernorm"
+    ) -> None:
         super().__init__()
-        self.self_attn, self.mlp, self.dropout = attention, mlp, config.dropouts.residual
-        self.input_layernorm, self.post_attention_layernorm = config.norm(), config.norm()
+        self.dropout, self.mlp_norm_name = config.dropouts.residual, mlp_norm
+        # A checkpoint holds the optimizer's state in the order in which these are added.
+        self.input_layernorm, self.self_attn = config.norm(), attention
+        self.add_module(mlp_norm, config.norm())
+        self.mlp = mlp
 
     def add(self, x: Tensor, update: Tensor) -> Tensor:
         return x + dropped(update, self.dropout, self.training)
 
     def forward(self, x: Tensor, angles: Angles | None, layout: Layout) -> Tensor:
         x = self.add(x, self.self_attn(self.input_layernorm(x), angles, layout))
-        return self.add(x, self.mlp(self.post_attention_layernorm(x)))
+        return self.add(x, self.mlp(getattr(self, self.mlp_norm_name)(x)))
 
 
 class Stack(nn.Module):
