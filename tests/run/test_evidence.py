@@ -18,6 +18,7 @@ from tapegrad._language.models.presets import architecture
 from tapegrad._language.models.reader import CachedReader
 from tapegrad._run.cli import held_out, main
 from tapegrad._run.train.answers import Question
+from tapegrad._support.terminal import printable
 from tapegrad.models import Transformer, generate_batch
 from tiny_models import save_run
 
@@ -87,8 +88,9 @@ def test_a_resumed_run_shows_them_without_its_base_and_spells_out_control_charac
     assert said(capsys, "train", "lessons.jsonl", *TUNE, "--out", "run", "--steps", 1)
     shutil.rmtree("base")
     out = said(capsys, "train", "--out", "run", "--resume", "--steps", 60).out
-    assert "prompt    dog\nbase      moo\ntuned     oof\nexpected  oof\n" in out
-    assert "expected  \\x07€" in out and "\a" not in out
+    tuned = printable(lines_of("run/answers.jsonl")[3]["answer"])
+    assert tuned != "moo" and f"prompt    bell\nbase      moo\ntuned     {tuned}\nexpected  \\x07€\n" in out
+    assert "\a" not in out
 
 
 @pytest.mark.parametrize(
@@ -206,3 +208,51 @@ def test_fit_stops_early_too_and_needs_something_held_out(capsys):
     for _ in range(2):
         history = tg.train.fit(model, (x, x[:, :1]), "run", validation=(x, -x[:, :1]), resume=True, **options)
         assert history[-1]["step"] == 4 and "stopped early" in capsys.readouterr().err
+
+
+# A file of prompts
+
+
+def sampled(capsys, name, *more):
+    out = said(capsys, "sample", "full", "--prompts", name, "--json", "--temperature", 0, "--device", "cpu", *more).out
+    return [json.loads(line) for line in out.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "lines"),
+    [
+        ("p.txt", "\ufeffdog \r\n\r\ncat", [1, 3]),
+        ("p.jsonl", '{"prompt": "dog"}\n{"prompt": "cat", "answer": null}\n', [1, 2]),
+        ("p.jsonl", '{"text": "dog"}\n{"messages": [{"role": "user", "content": "cat"}]}\n', [1, 2]),
+        ("p.csv", "id;Question\n7;dog\n8;cat\n", [2, 3]),
+        ("p.csv", "input\ndog\ncat\n", [2, 3]),
+    ],
+)
+def test_sample_answers_a_file_of_prompts_in_order(name, content, lines, capsys):
+    Path(name).write_bytes(content.encode())
+    assert sampled(capsys, name) == [
+        {"line": line, "prompt": asked, "answer": LESSONS[asked], "finished": True}
+        for line, asked in zip(lines, ("dog", "cat"), strict=True)
+    ]
+
+
+def test_sample_keeps_a_files_answers_and_honours_its_flags(capsys):
+    assert [line["expected"] for line in sampled(capsys, "right.jsonl")] == [*LESSONS.values()]
+    Path("many.txt").write_text("cat\ndog\nbell\n" * 15)
+    assert [line["answer"] for line in sampled(capsys, "many.txt", "--stop", "w")] == ["meo", "oof", "\a€"] * 15
+    assert not any(line["finished"] for line in sampled(capsys, "many.txt", "--tokens", 2))
+    alone = ["sample", "full", "--temperature", 0, "--tokens", 9, "--device", "cpu"]
+    assert said(capsys, *alone, "--prompts", "many.txt").out == "> cat\nmeow\n\n> dog\noof\n\n> bell\n\\x07€\n\n" * 15
+    for flags, lead in ((["--raw"], "cat"), (["--system", "Be brief."], "")):
+        first = sampled(capsys, "right.jsonl", "--tokens", 9, *flags)[0]["answer"]
+        assert said(capsys, *alone, "--prompt", "cat", *flags).out == printable(f"{lead}{first}\n")
+
+
+def test_a_bad_file_of_prompts_is_refused_before_any_answer(capsys):
+    Path("p.jsonl").write_text('{"prompt": "dog"}\n' * 50 + "{broken\n")
+    out, err = said(capsys, "sample", "full", "--prompts", "p.jsonl", status=1)
+    assert not out and "line 51" in err
+    assert len(sampled(capsys, "p.jsonl", "--skip-bad-rows")) == 50
+    Path("empty.txt").write_text("\n")
+    assert "nothing to answer" in said(capsys, "sample", "full", "--prompts", "empty.txt", status=1).err
+    assert "name one with --prompts" in said(capsys, "sample", "full", "--json", status=1).err

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from ..._support.errors import InputError, suggestion
 from ..._support.settings import BELOW_ONE, Range, check_settings, checked, setting, values_of
@@ -40,6 +40,8 @@ def absolute(sources: Iterable[Any]) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class DataOptions:
     """With no sources, the data is the built-in text."""
+
+    needs_answers: ClassVar[bool] = True
 
     sources: tuple[str, ...] = setting((), "DATA: files, folders, wildcards and hub data sets")
     validation: tuple[str, ...] = setting((), "What `--val-data` names, to validate on")

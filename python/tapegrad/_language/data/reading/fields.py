@@ -134,11 +134,15 @@ def main_fields(names: tuple[str, ...], options: DataOptions) -> Layout:
         prompt = (first, *(name for context in _CONTEXTS if (name := _one(free, [context], None))))
     if prompt or answer or not any(plain_name(name) in _TEXTS for name in names):
         answer = answer or _one(free, _VAGUE_ANSWERS, "--answer-field")
-        if not prompt and answer and (first := _one(free, _VAGUE_PROMPTS, "--prompt-field")):
+        if (
+            not prompt
+            and (answer or not options.needs_answers)
+            and (first := _one(free, _VAGUE_PROMPTS, "--prompt-field"))
+        ):
             prompt = (first,)
         if not prompt and options.answer_field and (first := _one(free, _MESSAGES, "--prompt-field")):
             prompt = (first,)
-    if prompt and answer:
+    if prompt and (answer or not options.needs_answers):
         is_alpaca = not options.prompt_field and plain_name(prompt[0]) == "instruction"
         history = _one(free, ["history"], None) if is_alpaca else None
         return Layout(prompt=prompt, answer=answer, system=_one(free, _SYSTEMS, None), history=history)

@@ -142,7 +142,9 @@ class Reader:
         source, skipped = self.sources[file], self.tally.skipped.items()
         reasons = ", ".join(reason for reason, (_, where, _) in skipped if where == file)
         what = f"has only rows {reasons}" if reasons else "is empty" if source.format == "text" else "has no rows"
-        return InputError(f"{source} {what}: there is nothing to train on")
+        return InputError(
+            f"{source} {what}: there is nothing to {'train on' if self.options.needs_answers else 'answer'}"
+        )
 
     def _items(self, file: int) -> Iterator[Item]:
         source = self.sources[file]
