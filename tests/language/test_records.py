@@ -211,9 +211,7 @@ PAIR = {"chosen": {"from": "gpt", "value": "Good."}, "rejected": {"from": "gpt",
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"conversations": chat("a", "b", "c"), **PAIR}, "'chosen', 'rejected' make this preference data"),
-        ({"prompt": "a", "chosen": "b", "rejected": "c"}, "preference data"),
-        ({"chosen_messages": chat("a", "b"), "rejected_messages": chat("a", "c")}, "preference data"),
+        ({"prompt": "a", "chosen_one": "b", "rejected_one": "c"}, "'chosen_one', 'rejected_one' look like preference"),
         ({"prompt": "a", "completion": "b", "label": False}, "'label' is false"),
         ({"messages": chat("a", "b"), "weight": 0.5}, "'weight' is 0.5"),
         ({"messages": chat("<image>", "b"), "images": ["a.jpg"]}, "'images' is not text"),

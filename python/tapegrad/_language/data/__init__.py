@@ -1,7 +1,7 @@
 """From the user's files to batches of token ids."""
 
 from .corpus import Corpus
-from .datasets import IGNORED, Batch, Dataset
+from .datasets import IGNORED, Batch, Dataset, PairBatch, Pairs
 from .options import DataOptions
 from .preparation import prepare
 from .reading.messages import Message
@@ -19,6 +19,8 @@ __all__ = [
     "DataOptions",
     "Dataset",
     "Message",
+    "PairBatch",
+    "Pairs",
     "Progress",
     "Tokenizer",
     "prepare",

@@ -29,7 +29,7 @@ Sides: TypeAlias = Callable[[NDArray[np.int64], float | None], tuple[NDArray[np.
 
 
 class Corpus(ABC):
-    kind: str  # text, examples or task
+    kind: str  # text, examples, pairs or task
     codec: Codec
     options: DataOptions  # with each data set on the hub at its commit
     fingerprint: str  # of the tokens and their split, whatever files they came from
@@ -68,6 +68,9 @@ class Corpus(ABC):
 
 
 class _FileCorpus(Corpus):
+    # For the notes: what they count, how many lines of the index each has, and what its key is made from.
+    _unit, _rows_each, _keyed = "example", 1, "example"
+
     def __init__(self, codec: Codec, parts: list[Tokenized], finder: Finder, sides: Sides) -> None:
         self.codec, self._parts, self._left_out, self._sides = codec, parts, finder.left_out, sides
         self._main, self._held_out, options = parts[0], next(iter(parts[1:]), None), finder.options
@@ -97,11 +100,11 @@ class _FileCorpus(Corpus):
         return self._sides(index, 0 if self._held_out else self._fraction)
 
     def _split_notes(self) -> list[str]:
-        index, notes = self._main.index, []
+        index, notes = self._main.index[:: self._rows_each], []
         if self._held_out and self._held_out.entry.digest == self._main.entry.digest:
             return ["the validation data is the training data, so its loss says nothing about new data"]
-        if self._held_out and (seen := int(np.isin(self._held_out.index[:, 2], index[:, 2]).sum())):
-            notes.append(f"the training data also holds {counted(seen, 'validation example')}")
+        if self._held_out and (seen := int(np.isin(self._held_out.index[:: self._rows_each, 2], index[:, 2]).sum())):
+            notes.append(f"the training data also holds {counted(seen, f'validation {self._keyed}')}")
         if not self._held_out and self._fraction != 0 and len(index) > 1 and not np.ptp(index[:, 2]):
             notes.append("all the records are alike, so the validation loss says nothing about new data")
         if index.shape[1] > 3 and (aside := int(set_aside(index[:, 3]).sum())):
@@ -151,7 +154,7 @@ class _FileCorpus(Corpus):
             )
         # Many tokenizers have a pad token for which the model has no row.
         for part in self._parts if len(tokenizer) > rows else ():
-            if (highest := int(part.ids.max()) >> (self.kind == "examples")) >= rows:
+            if (highest := int(part.ids.max()) >> (self.kind != "text")) >= rows:
                 spelling = next((f" ({text})" for text, token in tokenizer.specials.items() if token == highest), "")
                 raise InputError(f"the data has the token {highest:,}{spelling}, and the model only {rows:,} tokens")
 
@@ -218,7 +221,7 @@ class TextCorpus(_FileCorpus):
 class ExampleCorpus(_FileCorpus):
     """Separate examples. A chat is several rows where its template rewrites earlier turns."""
 
-    kind = "examples"
+    kind, _too_long = "examples", "whose prompt fills"
 
     def __init__(self, codec: Codec, parts: list[Tokenized], finder: Finder, sides: Sides) -> None:
         super().__init__(codec, parts, finder, sides)
@@ -245,35 +248,41 @@ class ExampleCorpus(_FileCorpus):
             )
         return fitted
 
+    def _dataset(self, sequences: Sequences) -> Dataset:
+        return Examples(sequences)
+
+    def _extents(self, part: Tokenized) -> Sequences:
+        """The length and the first target of each thing that is counted."""
+        return part.sequences
+
     def split(self, context: int) -> tuple[Dataset, Dataset | None]:
         sequences = self._fitted(self._main, context)
         trained, held = self._sides_of(self._main.index[self._main.sequences.first_scored <= context])
         if not trained.any():
             raise InputError(
-                f"1 example of {len(self._main.sequences):,} fits a context of {context:,}, and training needs 2, one "
-                "of them to validate on. Add examples, raise --context, or give --val-data or --val-fraction 0"
+                f"1 {self._unit} of {len(self._extents(self._main)):,} fits a context of {context:,}, and training "
+                f"needs 2, one of them to validate on. Add {self._unit}s, raise --context, or give --val-data or "
+                "--val-fraction 0"
             )
         validation = self._fitted(self._held_out, context) if self._held_out else sequences.select(held)
-        return Examples(sequences.select(trained)), Examples(validation) if len(validation) else None
+        return self._dataset(sequences.select(trained)), self._dataset(validation) if len(validation) else None
 
     def whole(self, context: int) -> Dataset:
-        return Examples(self._fitted(self._main, context))
+        return self._dataset(self._fitted(self._main, context))
 
     def counts(self, context: int) -> dict[str, int]:
-        parts = [part.sequences for part in self._parts]
+        parts = [self._extents(part) for part in self._parts]
         lost = sum(int(np.count_nonzero(part.first_scored > context)) for part in parts)
         cut = sum(int(np.count_nonzero(part.lengths > context + 1)) for part in parts) - lost
         return super().counts(context) | {"truncated_examples": cut, "skipped_examples": lost}
 
     def notes(self, context: int) -> list[str]:
         notes, counts, codec = super().notes(context), self.counts(context), self.codec
-        longest = f"the longest example needs {max(part.sequences.lengths.max() for part in self._parts) - 1:,}"
+        longest = f"the longest {self._unit} needs {max(part.sequences.lengths.max() for part in self._parts) - 1:,}"
         if cut := counts["truncated_examples"]:
-            notes.append(f"truncated {counted(cut, 'example')} to the context of {context:,} tokens ({longest})")
+            notes.append(f"truncated {counted(cut, self._unit)} to the context of {context:,} tokens ({longest})")
         if lost := counts["skipped_examples"]:
-            notes.append(
-                f"skipped {counted(lost, 'example')} whose prompt fills the context of {context:,} ({longest})"
-            )
+            notes.append(f"skipped {counted(lost, self._unit)} {self._too_long} the context of {context:,} ({longest})")
         if isinstance(codec.chat, TemplateFormat) and codec.chat.variables:
             notes.append(f"for the data's reasoning, the template has {json.dumps(codec.chat.variables)}")
         if codec.turns.closing in codec.unlearnt:

@@ -45,6 +45,14 @@ class Batch(NamedTuple):
         return parts
 
 
+class PairBatch(Batch):
+    """Each chosen row is followed by its rejected one."""
+
+    def parts(self, rows: int) -> list[Batch]:
+        """Batches of at most so many pairs."""
+        return [PairBatch(*part) for part in super().parts(2 * rows)]
+
+
 class Dataset(ABC):
     rows_each = 1  # the rows that one unit of a batch's size comes to
     widest: int  # the most columns in a batch
@@ -148,12 +156,12 @@ class Examples(Dataset):
     """Each epoch takes every example once, in a new order. A batch's examples are of like length, longest first."""
 
     def __init__(self, sequences: Sequences) -> None:
-        self._sequences = sequences
+        self._sequences, self._lengths = sequences, sequences.lengths.reshape(-1, self.rows_each).max(1)
         self.widest, self.tokens = int(sequences.lengths.max()) - 1, int((sequences.lengths - 1).sum())
         self._plan: tuple[tuple[int, int, int], NDArray[np.int64]] | None = None
 
     def _longest_first(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        return numbers[np.argsort(-self._sequences.lengths[numbers], kind="stable")]
+        return numbers[np.argsort(-self._lengths[numbers], kind="stable")]
 
     def _of(self, numbers: NDArray[np.int64]) -> Batch:
         return Batch.of([self._sequences.row(number) for number in numbers.tolist()])
@@ -161,7 +169,7 @@ class Examples(Dataset):
     def _order(self, size: int, seed: int, epoch: int) -> NDArray[np.int64]:
         if self._plan is None or self._plan[0] != (size, seed, epoch):
             generator = np.random.default_rng([seed, epoch])
-            order = generator.permutation(len(self._sequences))
+            order = generator.permutation(len(self._lengths))
             whole = len(order) // size * size
             # At least two pools, or a small dataset would make the same batches every epoch.
             pool = size * min(_POOL, max(-(-whole // size // 2), 1))
@@ -176,14 +184,27 @@ class Examples(Dataset):
         return self._of(self._order(size, seed, epoch)[number * size :][:size])
 
     def steps_per_epoch(self, size: int) -> int:
-        return -(-len(self._sequences) // size)
+        return -(-len(self._lengths) // size)
 
     def most_rows(self, size: int) -> int:
-        return min(size, len(self._sequences))
+        return min(size * self.rows_each, len(self._sequences))
 
     def examples(self, most: int | None = None) -> Iterator[tuple[Ids, NDArray[np.bool_]]]:
         return map(self._sequences.row, spread(len(self._sequences), most).tolist())
 
     def in_order(self, size: int, most: int | None = None) -> Iterator[Batch]:
-        numbers = self._longest_first(spread(len(self._sequences), most))
+        numbers = self._longest_first(spread(len(self._lengths), most))
         return (self._of(numbers[first : first + size]) for first in range(0, len(numbers), size))
+
+
+class Pairs(Examples):
+    """Its sizes count pairs, which stay together."""
+
+    rows_each = 2
+
+    @property
+    def chosen(self) -> Examples:
+        return Examples(self._sequences.select(np.arange(0, len(self._sequences), 2)))
+
+    def _of(self, numbers: NDArray[np.int64]) -> Batch:
+        return PairBatch(*super()._of((2 * numbers[:, None] + [0, 1]).ravel()))

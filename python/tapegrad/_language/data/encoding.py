@@ -1,6 +1,7 @@
 """From a block of records to its tokens."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._support.errors import InputError
-from .reading.messages import Chat
+from .reading.messages import Chat, Message
+from .reading.preferences import Pair
 from .reading.reader import Block, Item, Tally
 from .reading.rows import EmptyRowError, RowError
 from .sides import MARKS
@@ -59,17 +61,41 @@ def _count_unknown(text: str, tokenizer: Tokenizer, tally: Tally) -> None:
             tally.count(what, len(text) - len(text.translate(dict.fromkeys(map(ord, characters)))))
 
 
-def mixed(place: str, examples: bool) -> InputError:
-    what, others = ("plain text", "a prompt and its answer") if examples else ("a prompt with its answer", "plain text")
-    return InputError(f"{place}: this is {what}, but the training data starts with {others}. Use one kind at a time")
+def kind_of(item: Item) -> str:
+    return "pairs" if item.pair else "examples" if item.chat else "text"
+
+
+def mixed(place: str, kind: str, first: str) -> InputError:
+    what = {"text": "plain text", "examples": "a prompt with its answer", "pairs": "a preference pair"}
+    return InputError(
+        f"{place}: this is {what[kind]}, but the training data starts with {what[first]}. Use one kind at a time"
+    )
+
+
+def _messages_of(item: Item) -> list[Message]:
+    assert item.chat
+    rejected = itertools.compress(item.pair.rejected.messages, item.pair.rejected.scored) if item.pair else ()
+    return [*item.chat.messages, *rejected]
+
+
+def _forks(packed: Ids, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For both rows of each pair, the first place at which they differ; or, if there is none, a place past both."""
+    forks, start = [], 0
+    for chosen, rejected in lengths.reshape(-1, 2).tolist():
+        shared = min(chosen, rejected)
+        differs = packed[start:][:shared] >> 1 != packed[start + chosen :][:shared] >> 1
+        forks.append(max(differs.argmax(), 1) if differs.any() else chosen + rejected)
+        start += chosen + rejected
+    return np.array(forks, np.int64).repeat(2)
 
 
 def text_for_a_vocabulary(item: Item) -> str:
     """All of a record that will be tokenised."""
     if not (chat := item.chat):
         return "".join(ending_in_newline(item.pieces))
-    messages = [message if len(message) == 2 else message | {"content": inline(message)} for message in chat.messages]
-    return PlainFormat("", "").render(messages, False, chat.context) + "\n"
+    messages = [each if len(each) == 2 else each | {"content": inline(each)} for each in _messages_of(item)]
+    texts = "".join(item.pair.texts or ()) if item.pair else ""
+    return PlainFormat("", "").render(messages, False, chat.context) + texts + "\n"
 
 
 def characters_in(block: Block) -> str:
@@ -83,6 +109,13 @@ class Encoder:
     codec: Codec
     examples: bool
     checks_characters: bool
+    # Whether the examples are pairs, and whether those are written with no chat format.
+    pairs: bool = False
+    as_text: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "pairs" if self.pairs else "examples" if self.examples else "text"
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -133,7 +166,7 @@ class Encoder:
         tokenizer, texts, framings, lines = self.codec.tokenizer, [], [], []
         for item in block:
             if item.chat:
-                raise mixed(block.source.at(item.line), False)
+                raise mixed(block.source.at(item.line), kind_of(item), "text")
             text = "".join(item.pieces if tokenizer.end_id is not None else ending_in_newline(item.pieces))
             block.tally.count("marked_up", marked := self.codec.is_marked_up(text))
             texts.append(text if marked else tokenizer.shield(text))
@@ -148,11 +181,41 @@ class Encoder:
         index[:, 0] = lengths + wanted.sum(1)
         return Encoded(block.file, len(texts), ids, index, block.tally)
 
+    def _text_rows(self, pair: Pair, tally: Tally) -> list[list[str]]:
+        if not pair.texts:
+            cure = "Give the prompt and both answers as plain strings, or try --chat-format plain"
+            raise RowError(f"the pair has messages, a system message or tools, which need a chat format. {cure}")
+        tally.count("marked_up", marked := self.codec.is_marked_up(pair.texts.prompt))
+        tokenizer, rows = self.codec.tokenizer, []
+        start, end = tokenizer.roles.get("start", ""), tokenizer.roles["end"]
+        prompt, *answers = pair.texts if marked else map(tokenizer.shield, pair.texts)
+        for answer in answers:
+            starts, ends = self._framing(prompt, answer, marked)
+            rows.append([(start if starts else "") + prompt, answer + (end if ends else "")])
+        return rows
+
+    def _pair_rows(self, pair: Pair, tally: Tally) -> list[list[str]]:
+        if self.as_text:
+            return self._text_rows(pair, tally)
+        if pair.is_text:
+            raise RowError("the pair is two texts with no prompt, and the others are written as chats")
+        rows = [row for chat in (pair.chosen, pair.rejected) for row in self.codec.scribe.rows(chat, tally)]
+        if len(rows) > 2:
+            raise RowError("a side has several answers, and the chat template rewrites them, so it is no one sequence")
+        # TRL scores this too, and with it the losses are the same.
+        closing, tail = self.codec.turns.closing or (), self.codec.turns.tail
+        return [[*row[:-1], row[-1] + tail] if row[-1].endswith(closing) else row for row in rows]
+
     def _rows(self, item: Item, block: Block) -> tuple[list[list[str]], int]:
+        if self.pairs != bool(item.pair):
+            raise mixed(block.source.at(item.line), kind_of(item), self.kind)
+        if pair := item.pair:
+            asked = pair.chosen.messages[: pair.chosen.scored.index(True)]
+            return self._pair_rows(pair, block.tally), _chat_key(Chat(asked, []))
         if item.chat:
             return self.codec.scribe.rows(item.chat, block.tally), _chat_key(item.chat)
         if not isinstance(chat := self.codec.chat, SeparatorFormat):
-            raise mixed(block.source.at(item.line), True)
+            raise mixed(block.source.at(item.line), "text", self.kind)
         text = "".join(item.pieces)
         return [[chat.start, self.codec.tokenizer.shield(text) + chat.end]], _key(text.strip())
 
@@ -166,7 +229,7 @@ class Encoder:
                 block.reject(item.line, error)
                 continue
             records += 1
-            said += [message["content"] for message in item.chat.messages] if item.chat else item.pieces
+            said += [message["content"] for message in _messages_of(item)] if item.chat else item.pieces
             for row in rows:
                 lines.append((len(pieces), 0, key, MARKS[item.split]))
                 places.append(item.line)
@@ -181,9 +244,9 @@ class Encoder:
         firsts, ends = index[:, 0].copy(), np.cumsum(lengths)
         index[:, 0] = np.diff(np.append((ends - lengths)[firsts], len(ids)))
         # A row's first token is no target, since nothing comes before it.
-        index[:, 1] = np.maximum(lengths[firsts], 1)
+        index[:, 1] = _forks(packed, index[:, 0]) if self.pairs else np.maximum(lengths[firsts], 1)
         if (empty := index[:, 1] >= index[:, 0]).any():
-            for number in np.flatnonzero(empty):
-                block.reject(places[number], EmptyRowError("no token to score"))
+            for number in np.flatnonzero(empty)[:: 2 if self.pairs else 1]:
+                block.reject(places[number], EmptyRowError("equal answers" if self.pairs else "no token to score"))
             packed, index = packed[np.repeat(~empty, index[:, 0])], index[~empty]
         return Encoded(block.file, records, packed, index, block.tally)

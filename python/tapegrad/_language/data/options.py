@@ -58,6 +58,8 @@ class DataOptions:
     answer_field: str | None = setting(None, "The field that holds the answer", flag="NAME")
     reasoning_field: str | None = setting(None, "The field that holds the reasoning before the answer", flag="NAME")
     messages_field: str | None = setting(None, "The field that holds a list of chat messages", flag="NAME")
+    chosen_field: str | None = setting(None, "The field that holds a pair's better answer", flag="NAME")
+    rejected_field: str | None = setting(None, "The field that holds its worse one", flag="NAME")
     system: str | None = setting(None, "A system message for every chat that has none", flag="TEXT")
     skip_bad_rows: bool = setting(False, "Count broken rows and go on, instead of stopping", flag="")
     tokenizer: str | None = setting(
@@ -66,7 +68,7 @@ class DataOptions:
     vocab_size: int | None = setting(
         None, f"Of `--tokenizer bpe`: {DEFAULT_VOCAB_SIZE:,} unless set", Range(260, 1 << 18), flag="N"
     )
-    chat_format: Literal["auto", "plain", "separator"] = setting(
+    chat_format: Literal["auto", "plain", "separator", "none"] = setting(
         "auto", "How examples are written out, if not by the model's template", flag="NAME"
     )
     reverse_lengths: tuple[float, ...] | None = setting(
@@ -89,6 +91,12 @@ class DataOptions:
             raise InputError(f"--delimiter takes one character, such as ';', or the word tab: not {self.delimiter!r}")
         if sum(map(bool, (self.text_field, self.messages_field, self.prompt_field or self.answer_field))) > 1:
             raise InputError("give one of --text-field, --messages-field, or --prompt-field with --answer-field")
+        if (self.chosen_field or self.rejected_field) and (self.text_field or self.answer_field):
+            raise InputError(
+                "--chosen-field and --rejected-field are for pairs: leave out --answer-field or --text-field"
+            )
+        if self.chosen_field and self.chosen_field == self.rejected_field:
+            raise InputError("--chosen-field and --rejected-field must name two fields")
         if self.text_field and self.reasoning_field:
             raise InputError("--reasoning-field is for answers, and --text-field reads none")
         if self.val_fraction is not None and self.validation:
@@ -120,7 +128,8 @@ class DataOptions:
     def named_fields(self) -> list[str]:
         """The fields that flags chose. A prompt may join several, written with commas between them."""
         prompt = self.prompt_field.split(",") if self.prompt_field else []
-        return [name for name in (self.text_field, self.messages_field, *prompt, self.answer_field) if name]
+        answers = self.answer_field, self.chosen_field, self.rejected_field
+        return [name for name in (self.text_field, self.messages_field, *prompt, *answers) if name]
 
     def to_json(self) -> dict[str, Any]:
         return values_of(self)

@@ -10,8 +10,10 @@ from .cache import Write, cached
 from .corpus import Corpus, ExampleCorpus, Sides, TextCorpus
 from .encoding import Encoder, characters_in, mixed, text_for_a_vocabulary
 from .options import DEFAULT_VOCAB_SIZE, REVERSAL, TOKENIZERS, DataOptions, tokenizer_path
+from .pairs import PairCorpus
 from .parallel import mapped
 from .reading.finding import TO_TEST, TO_TRAIN, TO_VALIDATE, Finder
+from .reading.preferences import Pair
 from .reading.reader import Understand
 from .reading.records import understand
 from .reading.sources import Source
@@ -97,11 +99,18 @@ def _for_examples(codec: Codec, chat_format: str) -> Codec:
     roles = codec.tokenizer.roles
     if "end" not in roles:
         raise InputError("the model learnt plain text, and has no token to end an answer with. Give it plain text")
+    if chat_format == "none":
+        return codec
     if chat_format == "separator":
         if "separator" not in roles:
             raise InputError("the model's tokenizer has no separator token: use --chat-format plain")
         return replace(codec, chat=SeparatorFormat(roles.get("start", ""), roles["separator"], roles["end"]))
     return codec if codec.chat and chat_format == "auto" else replace(codec, chat=plain_format(codec.tokenizer))
+
+
+def _has_no_chat_format(pair: Pair, codec: Codec | None, options: DataOptions) -> bool:
+    """Comparing answers teaches no format, so a model that has none is given plain strings as they stand."""
+    return pair.is_text or bool(pair.texts and codec and codec.chat is None and not options.system)
 
 
 def _find(finder: Finder, to_test: bool) -> list[list[Source]]:
@@ -134,12 +143,16 @@ def prepare(
     if chat_format == "auto" and (isinstance(codec.chat, SeparatorFormat) if codec else separator):
         chat_format = "separator"
     first = parts[0].first
+    if chat_format == "auto" and first.pair and _has_no_chat_format(first.pair, codec, options):
+        chat_format = "none"
+    if chat_format == "none" and (not first.pair or options.system):
+        raise InputError("--chat-format none is for preference pairs of plain strings, with no --system")
     examples = bool(first.chat) or (first.layout is not None and chat_format == "separator")
     if not examples and (flag := "--chat-format" if options.chat_format != "auto" else options.system and "--system"):
         raise InputError(f"{parts[0].sources[0]} holds plain text, not prompts and answers, so leave out {flag}")
     for files in parts if examples else ():
         for source in (source for source in files.sources if source.format == "text"):
-            raise mixed(source.at(1), examples)
+            raise mixed(source.at(1), "text", "pairs" if first.pair else "examples")
 
     covers_the_data = codec is None and options.tokenizer in (None, *TOKENIZERS)
     if codec is None:
@@ -147,13 +160,15 @@ def prepare(
     else:
         _check_tokenizer(options, codec.tokenizer)
     codec = _for_examples(codec, chat_format) if examples else codec
-    codec = replace(
-        codec, answers=bool(first.chat), system=codec.system if options.system is None else options.system or None
-    )
+    as_text, system = chat_format == "none", codec.system if options.system is None else options.system or None
+    codec = replace(codec, answers=codec.answers if as_text else bool(first.chat), system=system)
+    encoder = Encoder(codec, examples, not covers_the_data, bool(first.pair), as_text)
     try:
-        tokenized = [rules.tokenize(files, Encoder(codec, examples, not covers_the_data)) for files in parts]
+        tokenized = [rules.tokenize(files, encoder) for files in parts]
     except NeedsThinking as switch:
         # Sampling gives every question one kind of prompt, so the switch holds for all of the data.
         codec = replace(codec, chat=switch.args[0])
-        tokenized = [rules.tokenize(files, Encoder(codec, examples, not covers_the_data)) for files in parts]
-    return (ExampleCorpus if examples else TextCorpus)(codec, tokenized, finder, rules.sides)
+        tokenized = [rules.tokenize(files, replace(encoder, codec=codec)) for files in parts]
+    return (PairCorpus if first.pair else ExampleCorpus if examples else TextCorpus)(
+        codec, tokenized, finder, rules.sides
+    )

@@ -34,3 +34,11 @@ def show_example(ids: Ids, scored: NDArray[np.bool_], tokenizer: Tokenizer) -> s
         for start, end in itertools.pairwise(edges[: _MOST_PARTS + 1])
     ]
     return "\n".join(lines + ["  [...]"] * (len(edges) > _MOST_PARTS + 1))
+
+
+def show_pair(
+    chosen: tuple[Ids, NDArray[np.bool_]], rejected: tuple[Ids, NDArray[np.bool_]], tokenizer: Tokenizer
+) -> str:
+    asked = chosen[1].argmax()
+    parts = {"given": chosen[0][:asked], "chosen": chosen[0][asked:], "rejected": rejected[0][rejected[1].argmax() :]}
+    return "\n".join(f"  {name:8}  {_spelt(ids.tolist(), tokenizer)}" for name, ids in parts.items())

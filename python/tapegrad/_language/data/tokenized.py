@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..._support.errors import InputError
 from .cache import Entry, Write, cached
 from .datasets import Sequences
-from .encoding import Encoder, mixed
+from .encoding import Encoder, kind_of, mixed
 from .options import OF_TRAINING, DataOptions
 from .parallel import mapped
 from .reading.reader import Block, Item, Reader, Tally, Understand
@@ -115,7 +115,7 @@ def _records(reader: Reader, encoder: Encoder, index: list[bytes]) -> Iterator[I
 def _with_text_files(files: Files, reader: Reader, encoder: Encoder) -> Iterator[Ids]:
     for item in reader:
         if item.chat:
-            raise mixed(files.sources[item.file].at(item.line), False)
+            raise mixed(files.sources[item.file].at(item.line), kind_of(item), "text")
         yield from encoder.text_file(iter(item.pieces), files.ends_with(item), reader.tally)
 
 
@@ -134,4 +134,5 @@ def tokenize(files: Files, encoder: Encoder) -> Tokenized:
 
     codec = encoder.codec.to_json()
     read = ("tokenizer", "stops", *(("chat", "system", "unlearnt") if encoder.examples else ()))
-    return Tokenized(files, cached(["tokens", files.key, [codec[name] for name in read]], build))
+    key = ["tokens", files.key, [codec[name] for name in read], encoder.kind, encoder.as_text]
+    return Tokenized(files, cached(key, build))

@@ -2,6 +2,7 @@
 
 from .adapters.switch import adapter_off
 from .bundle import load
+from .chats import as_batch, decode, encode_chat
 from .completions import Completion, generate_batch
 from .config import TransformerConfig
 from .export import save
@@ -17,6 +18,9 @@ __all__ = [
     "TransformerConfig",
     "adapter_off",
     "add_lora",
+    "as_batch",
+    "decode",
+    "encode_chat",
     "generate",
     "generate_batch",
     "load",

@@ -1,11 +1,12 @@
-"""From the last hidden states to logits, and to a loss that never holds them all."""
+"""From the last hidden states to logits, and to a loss and log-probabilities that never hold them all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ... import _core, autograd, nn
 from ..._tensor import Tensor
+from ...utils.checkpoint import checkpoint
 from ..data import IGNORED
 from .layers import Linear
 
@@ -77,6 +78,35 @@ def summed_loss(hidden: Tensor, weight: Tensor, targets: Tensor, cap: float | No
     return _core.cat(losses, 0).sum()
 
 
+class _FrozenLosses(autograd.Function):
+    """Under a frozen head a row's loss has only that row's gradient, which is taken while its logits are at hand."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, targets: Tensor, losses_of: Callable[..., Tensor], count: int) -> Tensor:
+        losses, slopes = [], []
+        for chunk, labels in _chunks(hidden.detach(), targets, count):
+            with autograd.enable_grad():
+                found = losses_of(rows := chunk.detach().requires_grad_(), labels)
+                slopes += autograd.grad(found.sum(), rows)
+            losses.append(found.detach())
+        ctx.losses_of = losses_of
+        ctx.save_for_backward(hidden, targets, _core.cat(slopes, 0))
+        return _core.cat(losses, 0)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        hidden, targets, slopes = ctx.saved_tensors
+        if _core.is_grad_enabled():
+            since, rows = _core.tape_position(), hidden.view_as(hidden)
+            return (
+                *_core.grad_to_boundary([(ctx.losses_of(rows, targets), grad)], [rows], since, True),
+                None,
+                None,
+                None,
+            )
+        return slopes * grad.unsqueeze(1), None, None, None
+
+
 class Head(NamedTuple):
     """The last layer of a model: a module, or the matrix that it shares with the embedding."""
 
@@ -101,4 +131,20 @@ class Head(NamedTuple):
     def summed_loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
         if (weight := self.weight) is not None:
             return summed_loss(hidden, weight, targets, self.cap)
-        return _core.cross_entropy_rows(self.logits(hidden), targets, IGNORED).sum()
+        return self.losses(hidden, targets).sum()
+
+    def _losses(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        return _core.cross_entropy_rows(self.logits(hidden), targets, IGNORED)
+
+    def losses(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """The cross-entropy of each of (rows, width) hidden states against its target."""
+        matrix = self.layer if isinstance(self.layer, Tensor) else getattr(self.layer, "weight", None)
+        rows = chunk_rows(len(matrix)) if isinstance(matrix, Tensor) else _LEAST_ROWS
+        if (count := math.ceil(len(hidden) / rows)) <= 1:
+            return self._losses(hidden, targets)
+        weight = self.weight
+        if _core.is_grad_enabled() and hidden.requires_grad and weight is not None and not weight.requires_grad:
+            found: Tensor = _FrozenLosses.apply(hidden, targets, self._losses, count)
+            return found
+        # The head's own gradient depends on what each row's loss will count for, so its logits are computed again.
+        return _core.cat([checkpoint(self._losses, *chunk) for chunk in _chunks(hidden, targets, count)], 0)

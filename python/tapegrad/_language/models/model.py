@@ -151,3 +151,17 @@ class LanguageModel(nn.Module, ABC):
         """
         hidden, labels, _ = self._scored(ids, targets)
         return self._head.summed_loss(hidden, labels)
+
+    def log_probs(self, ids: Tensor, targets: Tensor) -> Tensor:
+        """The log-probability of each target, as (batch, time), with 0 where the target is -100.
+
+        It is differentiable, and like `loss` it never holds all the logits. Sum a row for that of a whole answer.
+
+        >>> config = tg.models.TransformerConfig(vocabulary=10, context=8, layers=1, heads=2, width=8)
+        >>> found = tg.models.Transformer(config).log_probs(tg.tensor([[3, 1, 4]]), tg.tensor([[-100, 4, 1]]))
+        >>> found.round().tolist()  # about -ln 10, before any training
+        [[0.0, -2.0, -2.0]]
+        """
+        hidden, labels, places = self._scored(ids, targets)
+        found = -self._head.losses(hidden, labels)
+        return found.new_zeros(ids.numel()).index_add(0, from_numpy(places).to(found.device), found).view(ids.shape)

@@ -10,18 +10,18 @@ from ... import _core
 from ..._language.data import DataOptions, prepare
 from ..._language.models import LanguageModel
 from ..._language.models.bundle import open_bundle
+from ..._language.objectives import NextToken
 from ..._serialization.checkpoint import RUN_CHECKPOINT
 from ..._support.errors import InputError
 from ..._support.timing import best_time
 from ..train import placement, presets
 from ..train.evaluation import evaluating, mean_loss, summed_loss
-from ..train.losses import NextToken
 from ..train.passes import Planner, Prefixes
 from ..train.progress import Display
 from ..train.saved import Saved
 from ..train.source import Part
 from ..train.tokens import Tokens, check_context, exact_share, next_token_loss
-from . import report
+from . import preferences, report
 from .accuracy import Exam, check_replaceable
 from .flags import add_data_arguments, data_flags
 from .options import add_machine_arguments, admitted, between, prepare_machine
@@ -102,12 +102,14 @@ def main(arguments: argparse.Namespace) -> int:
     if not arguments.json:
         report.row("data", "\n".join([corpus.summary, *corpus.notes(context)]))
         report.row("first", corpus.preview())
-    rows = arguments.batch_size or max(1, _TOKENS_A_BATCH // dataset.widest)
+    rows = arguments.batch_size or max(1, _TOKENS_A_BATCH // (dataset.widest * dataset.rows_each))
     data = Tokens(dataset, corpus.fingerprint)
     parts = functools.partial(data.in_order, rows, None)
     with evaluating(model):
         if contested:
             _move_if_faster(model, device, next(parts()), dataset.steps_per_epoch(rows))
+        if corpus.kind == "pairs":
+            return preferences.evaluate(model, arguments.model, dataset, rows, counts, arguments.json)
         cuts = corpus.kind == "examples" and not arguments.batch_size
         planner = Planner.of(model, NextToken(model), _TOKENS_A_BATCH if cuts else 0)
         with Prefixes(model) as prefixes:

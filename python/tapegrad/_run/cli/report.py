@@ -57,6 +57,7 @@ def _schedule(design: Design, trainer: Trainer) -> str:
     factors = [f"{settings.ranks} ranks"] if settings.ranks > 1 else []
     factors += [str(settings.accumulate)] if settings.accumulate > 1 else []
     unit = "tokens" if design.corpus.kind == "text" else "tokens at most"
+    unit = f"{unit}, twice" if design.corpus.kind == "pairs" else unit
     unit += f", {counted(settings.pass_rows, 'row')} at a time" if settings.pass_rows < settings.batch_size else ""
     if 0 < settings.pass_tokens < settings.pass_rows * design.training.widest:
         unit += f", in passes of {settings.pass_tokens:,}"
@@ -78,6 +79,10 @@ def overview(design: Design, trainer: Trainer, device: _core.device, peak: int |
     row("data", "\n".join([corpus.summary, *corpus.notes(design.plan.context)]))
     row("first", corpus.preview())
     row("model", _model(design, trainer))
+    if design.corpus.kind == "pairs":
+        row(
+            "loss", f"DPO with beta {design.plan.setup.dpo_beta:g}, against the model as it starts, and with no dropout"
+        )
     row("run", f"{trainer.folder.path}: {_schedule(design, trainer)}")
     if not trainer.step and disk > (free := trainer.folder.free_bytes()):
         row("warning", f"the checkpoints need up to {size(disk)}, and the disk has {size(free)} free")
@@ -139,6 +144,7 @@ def result(
     except KeyboardInterrupt:
         note("The sample is left out. The run is finished and saved.")
     exact = f", {lines[-1]['val_exact']:.1%} exactly right" if "val_exact" in lines[-1] else ""
+    exact += f", {lines[-1]['val_ranked']:.1%} of pairs ranked rightly" if "val_ranked" in lines[-1] else ""
     sampled = f" on a sample of {lines[-1]['val_rows']:,} rows" if "val_rows" in lines[-1] else ""
     if validations:
         print(f"\nValidation loss {validations[trainer.step]:.4f}{sampled}{exact}, after {duration(seconds)}.")

@@ -27,6 +27,7 @@ OTHER_NAMES = {
     **dict.fromkeys(("grad_clip", "max_grad_norm"), "clip"),
     **dict.fromkeys(("lr_scheduler_type", "lr_schedule"), "schedule"),
     "gradient_checkpointing": "activation_checkpointing",
+    "beta": "dpo_beta",
     "model": "from",
 }
 _OTHER_DATA = {"val_data": "validation", "files": "sources", "path": "sources"}

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ... import _core
 from ..._language.data import IGNORED
 from ..._language.models.model import LanguageModel
+from ..._language.objectives import NextToken
 from ..._support.timing import best_time
 from ...nn import init
 from .language import Design
 from .learner import Learner
-from .losses import NextToken
 from .memory import Needs, hollow
 from .optimizers import optimizer_for
 from .process_group import process_group

@@ -26,7 +26,7 @@ from .config_file import OTHER_NAMES
 from .folder import RunFolder
 from .job import Job
 from .learner import Learner
-from .losses import objective_of
+from .losses import is_own_function, objective_of
 from .migrations import keep_saved_targets
 from .opening import Intent, open_run
 from .optimizers import optimizer_for
@@ -146,6 +146,11 @@ def fit(
         raise InputError("fit shares the training among ranks by itself, so give it the .module of that model")
     if isinstance(data, Text) and (validation is not None or weight or collate_fn):
         raise InputError("a Text has its own validation split and batches: leave out validation, weight and collate_fn")
+    if isinstance(data, Text) and data._corpus.kind == "pairs" and not is_own_function(loss):
+        raise InputError(
+            "the Text holds preference pairs. `tapegrad train` does DPO on them; fit needs a loss(model, batch) of "
+            'your own, or answer_field="chosen" to imitate the better answers'
+        )
     display, own_optimizer = Display(silent=not process_group().leads), optimizer
 
     def samples(given: Any) -> Samples:

@@ -14,6 +14,8 @@ from ..._serialization.checkpoint import RUN_CHECKPOINT
 from ..._support.errors import InputError
 from ..._support.files import duplicate, remove_temporaries, rename, try_lock
 
+REFERENCE = "reference.safetensors"
+
 
 def free_folder() -> Path:
     """The first of runs/1, runs/2 and so on that does not exist."""
@@ -39,7 +41,7 @@ class RunFolder:
         self.newest, self.previous = path / RUN_CHECKPOINT, path / "previous.safetensors"
         self.best, self._damaged = path / "best.safetensors", path / "damaged.safetensors"
         self.config, self.metrics, self.events = path / "config.toml", path / "metrics.jsonl", path / "tensorboard"
-        self.answers = path / "answers.jsonl"
+        self.answers, self.reference = path / "answers.jsonl", path / REFERENCE
         # A new checkpoint waits here while the one before it becomes `previous`.
         self._next = path / "next.safetensors"
         # And a run that is being replaced waits here, until the new one has saved.
@@ -69,6 +71,7 @@ class RunFolder:
         checkpoints = [self._damaged, self.best, self.previous, self.newest, self._next]
         return [
             *checkpoints,
+            self.reference,
             self._base,
             self.answers,
             self.metrics,

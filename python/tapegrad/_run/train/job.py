@@ -8,7 +8,7 @@ from ..._language.models.bundle import Bundle
 from .learner import Learner
 from .log import Metrics
 from .process_group import process_group
-from .source import Part, Source
+from .source import Outset, Part, Source
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Job:
     has_own_code: bool = False
     # Further metrics of validation parts.
     measure: Callable[[Iterator[Part]], Metrics] | None = None
+    prepare: Callable[[Outset], None] | None = None
 
     @property
     def trainable_only(self) -> bool:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ... import _core
 from ..._language.data import Codec, Corpus, Dataset, Progress
-from ..._language.models import Transformer
+from ..._language.models import LanguageModel, Transformer
 from ..._language.models.architecture import Architecture
-from ..._language.models.bundle import Bundle, bundle_of, codec_of, open_for_tuning
+from ..._language.models.bundle import Bundle, bundle_of, codec_of, load, open_for_tuning
 from ..._language.models.lora import Lora
 from ..._language.models.opening import open_source
 from ..._language.models.presets import ARCHITECTURES
@@ -16,6 +16,8 @@ from ..._language.models.presets import architecture as config_of
 from ..._language.models.scratch import Scratch
 from ..._language.models.source import Source
 from ..._language.models.unlearnt import with_learnt_tokens
+from ..._language.objectives import DPO, NextToken
+from ..._language.objectives.dpo import BETA
 from ..._support.errors import InputError
 from ..._support.settings import values_of
 from ..._tensor.ops.random import manual_seed
@@ -23,11 +25,12 @@ from . import presets
 from .changes import differences
 from .job import Job
 from .learner import Learner
-from .losses import NextToken
 from .memory import Needs, hollow
 from .migrations import prepared
 from .optimizers import optimizer_for
 from .plan import ARCHITECTURE, LORA, Plan
+from .preferences import Preferences, ReferencePass
+from .reference import Reference
 from .saved import Saved
 from .sizing import decided, in_steps
 from .tokens import Tokens, check_context, exact_share
@@ -59,11 +62,35 @@ class Design:
         assert isinstance(architecture, Scratch)
         return Bundle(Transformer(architecture.config).to(device), codec)
 
+    def _first_model(self, device: _core.device) -> LanguageModel:
+        """The model as the run began."""
+        if self.plan.setup.from_:
+            return load(self.plan.setup.from_, device, frozen=True)
+        return replace(self, source=None, resumes=False)._bundle(device, True).model
+
+    def _by_dpo(self, bundle: Bundle[Codec], device: _core.device) -> Job:
+        # Dropout would set the model apart from its reference before it has learnt anything.
+        plan, model, settings = self.plan, bundle.model.eval(), self.plan.settings
+        assert plan.setup.dpo_beta
+        adapter_is_new = bool(plan.lora and self.source and not self.source.lora)
+        reference = Reference(model, lambda: self._first_model(device), adapter_is_new, settings.pass_tokens)
+        pairs = functools.partial(Preferences, fingerprint=self.corpus.fingerprint, reference=reference)
+        return Job(
+            Learner(model, optimizer_for(model, settings), DPO(plan.setup.dpo_beta), settings),
+            pairs(self.training),
+            pairs(self.validation) if self.validation else None,
+            identity=plan.values(),
+            bundle=bundle,
+            prepare=ReferencePass(reference, self.training, self.validation, settings),
+        )
+
     def job(self, device: _core.device, weights: bool = True) -> Job:
         """Without `weights`, its model has only their shapes."""
         plan, corpus, bundle = self.plan, self.corpus, self._bundle(device, weights)
         model = bundle.model.train()
         model.activation_checkpointing = self.needs.recomputes
+        if corpus.kind == "pairs":
+            return self._by_dpo(bundle, device)
         return Job(
             Learner(model, optimizer_for(model, plan.settings), NextToken(model), plan.settings),
             Tokens(self.training, corpus.fingerprint),
@@ -77,6 +104,10 @@ class Design:
 def _design(plan: Plan, corpus: Corpus, needs: Needs, source: Source | None) -> Design:
     check_context(needs.config, plan.context)
     corpus.check_suits(needs.config.vocabulary)
+    if corpus.kind == "pairs":
+        plan = plan.unless_given(dpo_beta=BETA)
+    elif plan.setup.dpo_beta:
+        raise InputError("dpo_beta is for preference data, which has the fields 'chosen' and 'rejected'")
     return Design(replace(plan, data=corpus.options), corpus, *corpus.split(plan.context), needs, source)
 
 
@@ -132,7 +163,11 @@ def _from_model(plan: Plan, device: _core.device, reading: Progress, weights: bo
     corpus = prepared(plan.data, codec, progress=reading)
     most = presets.TUNING_TEXT_CONTEXT if corpus.kind == "text" else presets.EXAMPLE_CONTEXT
     plan = plan.unless_given(context=corpus.fitting_context(min(most, own.config.context)))
-    return _design(plan.unless_given(lr=presets.LORA_LR) if plan.lora else plan, corpus, needs, source)
+    if corpus.kind == "pairs":
+        plan = plan.unless_given(lr=presets.DPO_LORA_LR if plan.lora else presets.DPO_LR)
+    elif plan.lora:
+        plan = plan.unless_given(lr=presets.LORA_LR)
+    return _design(plan, corpus, needs, source)
 
 
 def begin(plan: Plan, device: _core.device, reading: Progress, weights: bool = True) -> Design:
@@ -162,5 +197,7 @@ def reopen(saved: Saved, plan: Plan, base: str | None, device: _core.device, rea
     except InputError as error:
         error.add_note("If the run's data has moved, name it as well as --resume.")
         raise
+    if (corpus.kind == "pairs") != bool(before.setup.dpo_beta):
+        raise InputError("a run keeps its objective, so it takes preference pairs always or never. Start a new run")
     design = _design(plan, corpus, _needs(plan, source.architecture, source, device), source)
     return replace(design, plan=in_steps(design.plan, design.training), resumes=True)

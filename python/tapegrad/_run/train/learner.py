@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ... import _core, optim
 from ..._language.models.model import LanguageModel
+from ..._language.objectives import Objective
 from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ..._tensor.ops.shapes import stack
@@ -19,7 +20,7 @@ from .passes import Planner, Prefixes
 from .process_group import process_group
 from .randomness import reseed
 from .settings import Settings
-from .source import Objective, Part
+from .source import Part
 
 
 @dataclass(frozen=True)

@@ -5,32 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _core, nn
-from ..._language.data import IGNORED
-from ..._language.models import LanguageModel
 from ..._language.models.kinds import is_built_in
+from ..._language.objectives import NextToken, Objective
 from ..._support.errors import InputError
 from ..._tensor import Tensor
-from ..._tensor.ops.exchange import host_values
 from ...autograd._nested import map_tensors
 from ...nn import functional as F
-from .source import Objective
-from .tokens import next_token_loss
 
 _OF_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, F.cross_entropy, F.nll_loss)
 _OF_TWO = (nn.BCELoss, nn.BCEWithLogitsLoss, F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
-
-
-class NextToken(Objective):
-    rows_an_example = 1
-
-    def __init__(self, model: LanguageModel) -> None:
-        self.guessing = math.log(model.config.vocabulary)
-
-    def __call__(self, model: nn.Module, batch: Any) -> Tensor:
-        return next_token_loss(model, batch)
-
-    def weight(self, batch: Any) -> float:
-        return int((host_values(batch[1]) != IGNORED).sum())
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -73,10 +56,15 @@ class _OfOutputs(_OwnFunction):
         return loss
 
 
+def is_own_function(loss: object) -> bool:
+    """Whether it takes the model and a batch, and not outputs and targets."""
+    return not (loss is None or isinstance(loss, nn.Module) or getattr(loss, "__module__", "").startswith(F.__name__))
+
+
 def objective_of(model: nn.Module, loss: Callable[..., Tensor] | None, device: _core.device) -> Objective:
     if loss is None and is_built_in(model):
         return NextToken(model)
-    if loss is None or isinstance(loss, nn.Module) or getattr(loss, "__module__", "").startswith(F.__name__):
+    if loss is None or not is_own_function(loss):
         if (reduction := getattr(loss, "reduction", "mean")) not in ("mean", "batchmean"):
             raise InputError(f"the loss must be a batch's mean, but its reduction is {reduction!r}")
         return _OfOutputs(loss or _cross_entropy, device)

@@ -13,10 +13,11 @@ from ..._language.models.model import LanguageModel, Sizes
 from ..._language.models.packing import Packed, Past, pays
 from ..._language.models.prefix import Prefix
 from ..._language.models.tree import Ints, Worth, needed_lengths, segments_of
+from ..._language.objectives import Objective
 from ..._tensor.ops.exchange import from_numpy, host_values
 from ...nn import Module
 from .cutting import packed_cut, plain_cut, stem_lengths
-from .source import Objective, Part
+from .source import Part
 
 # A prefix takes a pass of its own over the weights, which costs about as much as this many tokens do.
 _A_PASS = 32

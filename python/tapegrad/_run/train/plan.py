@@ -7,8 +7,9 @@ from typing import Any, Self, TypeAlias
 from ..._language.data import DataOptions
 from ..._language.models import TransformerConfig
 from ..._language.models.lora import Lora
+from ..._language.objectives.dpo import BETA
 from ..._support.errors import InputError, suggestion
-from ..._support.settings import COUNT, check_settings, declared, fields_in, setting, values_of
+from ..._support.settings import COUNT, POSITIVE, check_settings, declared, fields_in, setting, values_of
 from .presets import DEFAULT, FINE_TUNING, RECIPES, Recipe
 from .settings import EPOCHS, Settings
 
@@ -29,6 +30,9 @@ class Setup:
     device: str = setting("auto", "`cpu`, `gpu` or `gpu:N`; `auto` takes a GPU if that is faster", flag="NAME")
     epochs: float | None = setting(None, "Passes over the data, in the place of `steps`", EPOCHS, flag="N")
     context: int | None = setting(None, "The most tokens in a row", COUNT, flag="N")
+    dpo_beta: float | None = setting(
+        None, f"For pairs: the higher, the closer the model stays to its start; {BETA} unless set", POSITIVE, flag="X"
+    )
     activation_checkpointing: bool | None = setting(
         None, "Compute each layer twice, and hold the activations of one; unless set, if the run needs it", flag=""
     )

@@ -53,6 +53,8 @@ FINE_TUNING = Recipe(
 PASS_TOKENS = 256
 # An adapter starts from nothing and has few weights, so it takes a higher rate.
 LORA_LR = 5e-4
+# DPO's loss sums over an answer's tokens, and only a small move from the reference is wanted.
+DPO_LR, DPO_LORA_LR = 5e-6, 5e-5
 # A small file is gone through again, up to `MOST_EPOCHS` times, until the run has about this many steps.
 WANTED_STEPS, MOST_EPOCHS = 100, 10
 # The longest contexts that are chosen unasked.

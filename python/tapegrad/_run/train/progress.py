@@ -27,7 +27,8 @@ class _Status:
         self._times.append(time.monotonic())
         if "val_loss" in metrics:
             exact = f"  exact {metrics['val_exact']:.1%}" if "val_exact" in metrics else ""
-            self._validation = f"  val {metrics['val_loss']:.3f}{exact}"
+            ranked = f"  ranked {metrics['val_ranked']:.1%}" if "val_ranked" in metrics else ""
+            self._validation = f"  val {metrics['val_loss']:.3f}{exact}{ranked}"
         line = f"loss {sum(self._losses) / len(self._losses):.3f}" if self._losses else "no loss yet"
         line += f"{self._validation}  {sum(self._paces) / len(self._paces):,.0f} {self._unit}/s"
         if len(self._times) > 1:

@@ -1,11 +1,8 @@
-"""What the trainer needs of data and of a loss."""
+"""What the trainer needs of data."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
-
-from ..._tensor import Tensor
-from ...nn import Module
 
 
 class Part(NamedTuple):
@@ -16,21 +13,13 @@ class Part(NamedTuple):
     tokens: int
 
 
-class Objective(ABC):
-    # The loss of a model that knows nothing, where that can be told.
-    guessing: float | None = None
-    # If set, a batch is a tuple of ids, targets and whatever else has an entry for each row, with so many rows of an
-    # example side by side. It may then be cut between examples. The model may be going on from a shared prefix, so
-    # the loss must run it as it is: not, say, with its adapter off.
-    rows_an_example = 0
+class Outset(NamedTuple):
+    """For work that comes before the steps after `step`. It may keep its results in the run's `file`."""
 
-    def weight(self, batch: Any) -> float:
-        """That of a part which was cut from another."""
-        return len(batch[0]) / self.rows_an_example
-
-    @abstractmethod
-    def __call__(self, model: Module, batch: Any) -> Tensor:
-        """The batch's mean loss."""
+    step: int
+    file: Path
+    note: Callable[[str], None]
+    is_stopped: Callable[[], bool]
 
 
 # A `share` picks out one rank's parts.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from ..._language.data import IGNORED, Batch, Dataset
+from ..._language.data import IGNORED, Batch, Dataset, PairBatch
 from ..._language.models import LanguageModel
 from ..._language.models.model import Sizes
 from ..._language.models.tree import needed_lengths
@@ -24,7 +24,7 @@ def as_part(batch: Batch) -> Part:
 
 @dataclass(frozen=True)
 class Tokens:
-    """Its parts are (inputs, targets), on the CPU."""
+    """Its parts are (inputs, targets), on the CPU. One of pairs weighs as many as it has."""
 
     dataset: Dataset
     fingerprint: str
@@ -33,6 +33,8 @@ class Tokens:
 
     def _part(self, batch: Batch) -> Part:
         part = as_part(batch)
+        if isinstance(batch, PairBatch):
+            return part._replace(weight=len(batch.inputs) // 2)
         return part if self.loss is None else part._replace(weight=scored_in(part.batch, len(batch.inputs), self.loss))
 
     def steps_per_epoch(self, rows: int) -> int:

@@ -26,17 +26,15 @@ from .randomness import generators_kept, reseed
 from .saved import Saved, Tally
 from .settings import GROUPING
 from .signals import StopRequests
-from .source import ALL, Part, Source
+from .source import ALL, Outset, Part, Source
 
 _SKIPS_TOLD = 10
 _LONG_IN_STEPS = 300
 _MOST_DRIFT_STEPS = 100
 # The losses of two steps can be compared only while these stay as they were.
-_WHAT_BEST_MEANS = ("validation_data", "validation_rows", "context")
+_WHAT_BEST_MEANS = ("validation_data", "validation_rows", "context", "dpo_beta")
 # The model itself is compared, and not the settings that made it.
 _OF_THE_MODEL = ("preset", "from", *LORA, *ARCHITECTURE)
-# A run has diverged if its last loss is this many times its first, and worse than guessing.
-_DIVERGED = 1.5
 # The last weights are clearly worse than the best if their loss is higher by this share, and by this much.
 _WORSE_SHARE, _WORSE_BY = 0.02, 1e-3
 _IN_THE_GROUPS = ("optimizer", "beta1", "beta2", "momentum", "weight_decay")
@@ -176,6 +174,9 @@ class Trainer:
                 if log and self._changed:
                     # Changes that were accepted once stay accepted.
                     self._write(self.folder.newest)
+                if self.job.prepare and not self.is_finished:
+                    note, stop = self._display.note, self._stop
+                    self.job.prepare(Outset(self.step, self.folder.reference, note, lambda: stop.signal is not None))
                 self._loop(log, on_step)
                 if self.is_finished:
                     self._check_result()
@@ -252,10 +253,8 @@ class Trainer:
             raise FloatingPointError(f"training diverged: {sign}. Try a lower learning rate")
 
     def _sign_of_divergence(self) -> str | None:
-        losses, guessing = [line["loss"] for line in self.lines if "loss" in line], self.learner.objective.guessing
-        if guessing is None or not losses or losses[-1] <= max(guessing, _DIVERGED * losses[0]):
-            return None
-        return f"the loss went from {losses[0]:.4g} to {losses[-1]:.4g}, and guessing gives {guessing:.4g}"
+        losses = [line["loss"] for line in self.lines if "loss" in line]
+        return self.learner.objective.sign_of_divergence(losses) if losses else None
 
     def _take_step(self) -> Metrics:
         settings, learner, tally, step = self.settings, self.learner, self.tally, self.step + 1
@@ -304,7 +303,7 @@ class Trainer:
 
         reseed(self.settings.seed, "validation")
         try:
-            with evaluating(self.learner.model):
+            with evaluating(self.learner.model), self.learner.objective.measuring() as figures:
                 with self.learner.passes(parts(self._team.share)) as passes:
                     mine = summed_loss(self.learner.loss_of, passes)
                 others = self.job.measure(parts(ALL)) if self.job.measure else {}
@@ -313,7 +312,9 @@ class Trainer:
             raise
         if None in (sums := self._team.gather(mine, "validation", patient=True)):
             raise _Abandoned
-        return {"val_loss": mean_loss(*sums)[0], **others}
+        (loss, weight), everyones = mean_loss(*sums), self._team.gather(dict(figures), "validation")
+        means = {f"val_{name}": sum(each.get(name, 0) for each in everyones) / weight for name in everyones[0]}
+        return {"val_loss": loss, **means, **others}
 
     def _validate(self, source: Source, last: bool) -> Metrics:
         """Validates on the fixed sample, which alone decides what is best, and at the end on all that it can afford."""

@@ -15,6 +15,12 @@ _ANSWERS = ("answer", "answers", "response", "responses", "completion", "output"
 # These often name something else, so they count only where none of the above is present.
 _VAGUE_PROMPTS = ("input", "inputs", "input_text", "user", "human", "source", "src", "q", "context")
 _VAGUE_ANSWERS = ("assistant", "target", "targets", "target_text", "output_text", "tgt", "a", "answerkey", "answer_key")
+# A pair's sides may be called `chosen_response` or `text_rejected`, while `chosen_rating` is none.
+_OF_A_SIDE = (*_ANSWERS, *_MESSAGES, "text", "summary")
+_CHOSEN, _REJECTED = (
+    (side, other, *(f"{side}_{word}" for word in _OF_A_SIDE), *(f"{word}_{side}" for word in _OF_A_SIDE))
+    for side, other in (("chosen", "preferred_output"), ("rejected", "non_preferred_output"))
+)
 _CONTEXTS = ("input", "context")
 _PASSAGES = ("passage", "passages", "paragraph", "article", "story", "document", "contexts", "support")
 _CHOICES = ("choices", "options")
@@ -45,7 +51,7 @@ class UnknownFieldsError(RowError):
 class Layout:
     """The fields to use, spelt as the record spells them: `text`, or `messages`, or `prompt` and `answer`.
 
-    Beside `messages`, the `answer` is that of a last question that has none.
+    Beside `messages`, the `answer` is that of a last question that has none. With `rejected`, it is the chosen one.
     """
 
     text: str | None = None
@@ -59,12 +65,13 @@ class Layout:
     split: str | None = None
     extras: tuple[tuple[str, str], ...] = ()  # what each is, and its field
     unused: tuple[str, ...] = ()
+    rejected: str | None = None
 
     def parts(self) -> dict[str, tuple[str | None, ...]]:
         return {
             **{"text": (self.text,), "messages": (self.messages,), "system prompt": (self.system,)},
             **{"history": (self.history,), "prompt": self.prompt + self.choices, "reasoning": (self.reasoning,)},
-            "answer": (self.answer,),
+            **{"chosen" if self.rejected else "answer": (self.answer,), "rejected": (self.rejected,)},
             "tools": tuple(name for role, name in self.extras if role == "tools"),
         }
 
@@ -77,6 +84,8 @@ class Layout:
         if self.text:
             return f"to learn it instead: --text-field {name}"
         prompt = ",".join((*self.prompt, name, *self.choices))
+        if self.rejected:
+            return f"to read it: --prompt-field {prompt}"
         return f"to read it: {f'--prompt-field {prompt} or ' if self.prompt else ''}--reasoning-field {name}"
 
 
@@ -118,7 +127,41 @@ def _chosen(names: Sequence[str], wanted: str) -> str:
     raise UnknownFieldsError(f"there is no field {wanted!r}. {hint}")
 
 
+def _side(names: Sequence[str], known: Sequence[str], named: str | None, flag: str) -> str | None:
+    return _chosen(names, named) if named else _one(names, known[:1], flag) or _one(names, known, flag)
+
+
+def _pair_fields(names: tuple[str, ...], options: DataOptions) -> Layout | None:
+    """None if the record has no pair, or if a flag asks for one side to be imitated."""
+    if options.text_field or options.answer_field or plain_name(options.messages_field or "") in _CHOSEN + _REJECTED:
+        return None
+    chosen = _side(names, _CHOSEN, options.chosen_field, "--chosen-field")
+    rejected = _side(names, _REJECTED, options.rejected_field, "--rejected-field")
+    if not (chosen and rejected):
+        if options.chosen_field or options.rejected_field:
+            lacks = "rejected" if chosen else "chosen"
+            raise UnknownFieldsError(f"the fields ({listed(names)}) have no {lacks} answer: give --{lacks}-field")
+        return None
+    if options.reasoning_field:
+        raise UnknownFieldsError("--reasoning-field is for one answer. A pair's reasoning belongs in its messages")
+    free = [name for name in names if name not in (chosen, rejected)]
+    layout = Layout(answer=chosen, rejected=rejected, system=_one(free, _SYSTEMS, None))
+    if options.messages_field:
+        return replace(layout, messages=_chosen(names, options.messages_field))
+    if options.prompt_field:
+        return replace(layout, prompt=tuple(_chosen(names, name) for name in options.prompt_field.split(",")))
+    if first := _one(free, _PROMPTS, "--prompt-field"):
+        return replace(layout, prompt=(first, *(name for each in _CONTEXTS if (name := _one(free, [each], None)))))
+    if messages := _one(free, _MESSAGES, "--messages-field"):
+        return replace(layout, messages=messages)
+    # Beside a pair, `source` names the data set that it came from.
+    first = _one(free, [name for name in _VAGUE_PROMPTS if name != "source"], "--prompt-field")
+    return replace(layout, prompt=(first,) if first else ())
+
+
 def main_fields(names: tuple[str, ...], options: DataOptions) -> Layout:
+    if options.version > 1 and (pair := _pair_fields(names, options)):
+        return pair
     if options.text_field:
         return Layout(text=_chosen(names, options.text_field))
     if options.messages_field:
@@ -159,11 +202,12 @@ def main_fields(names: tuple[str, ...], options: DataOptions) -> Layout:
     raise UnknownFieldsError(f"none of the fields ({listed(names)}) has a known name. Choose with {_CURE}")
 
 
-def _refuse_other_objectives(names: tuple[str, ...]) -> None:
-    if len(pair := [name for name in names if {"chosen", "rejected"} & set(plain_name(name).split("_"))]) > 1:
+def _refuse_other_objectives(names: tuple[str, ...], options: DataOptions) -> None:
+    pair = [name for name in names if {"chosen", "rejected"} & set(plain_name(name).split("_"))]
+    if len(pair) > 1 and not _pair_fields(names, options):
         raise RowError(
-            f"the fields {listed(pair)} make this preference data, which tapegrad does not train on. To imitate the "
-            "better side alone, name it with --answer-field, or with --messages-field if it is a whole chat"
+            f"the fields {listed(pair)} look like preference data. Name its sides with --chosen-field and "
+            "--rejected-field, or one answer to imitate with --answer-field"
         )
     if set(map(plain_name, names)) == {"segments"}:
         raise RowError("'segments' scores parts of a text, which tapegrad cannot. Give them as a prompt and an answer")
@@ -171,12 +215,12 @@ def _refuse_other_objectives(names: tuple[str, ...]) -> None:
 
 def _for_a_chat(layout: Layout, names: tuple[str, ...], options: DataOptions) -> Layout:
     """Adds what the usual names offer, wherever no flag has said what to use."""
-    free = [name for name in names if name not in (*layout.prompt, layout.answer, layout.messages)]
+    free = [name for name in names if name not in (*layout.prompt, layout.answer, layout.rejected, layout.messages)]
     answer, prompt, history, choices = layout.answer, layout.prompt, layout.history, list[str]()
-    if layout.messages:
+    if layout.messages and not layout.rejected:
         answers = [name for name in free if plain_name(name) in _ANSWERS]
         answer = answers[0] if len(answers) == 1 else None
-    elif not options.prompt_field:
+    elif prompt and not options.prompt_field:
         prompt += tuple(name for name in free if plain_name(name) in _PASSAGES)
         history = _one(free, ["history"], None)
         choices = [name for name in free if re.fullmatch(r"((option|choice)_?)?[a-j]", plain_name(name))]
@@ -184,12 +228,13 @@ def _for_a_chat(layout: Layout, names: tuple[str, ...], options: DataOptions) ->
     if options.reasoning_field:
         reasoning: str | None = _chosen(names, options.reasoning_field)
     else:
-        reasoning = None if options.answer_field else _one(free, _REASONINGS, "--reasoning-field")
+        reasoning = None if options.answer_field or layout.rejected else _one(free, _REASONINGS, "--reasoning-field")
     extras = [(_EXTRAS[plain_name(name)], name) for name in free if plain_name(name) in _EXTRAS]
     # A flag that names the answer says that it is wanted, whatever lies beside it.
     extras = [(role, name) for role, name in extras if role not in ("label", "media") or not options.named_fields]
     system = layout.system or dict(extras).get("system")
-    return Layout(None, layout.messages, prompt, answer, system, history, tuple(choices), reasoning, None, (*extras,))
+    layout = replace(layout, prompt=prompt, answer=answer, system=system, history=history)
+    return replace(layout, choices=tuple(choices), reasoning=reasoning, extras=tuple(extras))
 
 
 @lru_cache(maxsize=64)
@@ -197,7 +242,7 @@ def find_layout(names: tuple[str, ...], options: DataOptions) -> Layout:
     if options.version == 1:
         return main_fields(names, options)
     if not options.named_fields:
-        _refuse_other_objectives(names)
+        _refuse_other_objectives(names, options)
     layout = main_fields(names, options)
     layout = layout if layout.text else _for_a_chat(layout, names, options)
     used = {name for part in (*layout.parts().values(), *layout.extras) for name in part if name}

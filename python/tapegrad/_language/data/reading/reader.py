@@ -12,6 +12,7 @@ from .arrow_rows import arrow_rows
 from .fields import Layout, UnknownFieldsError, find_layout
 from .json_rows import BrokenArrayError, json_lines, json_rows
 from .messages import Chat
+from .preferences import Pair, pair_of
 from .rows import LONGEST_RECORD, EmptyRowError, Row, RowError
 from .sources import COLUMNAR, Source
 from .splits import split_named
@@ -33,6 +34,7 @@ class Item:
     chat: Chat | None = None
     layout: Layout | None = None  # None for a plain text file
     split: str = ""  # as the record's own field has it
+    pair: Pair | None = None  # whose chosen side is `chat`
 
 
 @dataclass
@@ -93,13 +95,15 @@ class Block:
         self.tally.skip(f"with {error if empty else 'a fault'}", self.file, line)
 
     def _item(self, line: int, record: dict[str, Any], layout: Layout) -> Item:
-        content = self.understand(record, layout)
+        content = pair_of(record, layout) if layout.rejected else self.understand(record, layout)
         for name in layout.unused:
             if name not in self.tally.unused and _holds_text(record[name]) and not is_blank(record[name]):
                 self.tally.unused[name] = layout.flag_for(name)
         split = split_named(str(record[layout.split])) if layout.split else ""
         if isinstance(content, str):
             return Item(self.file, line, [content], None, layout, split)
+        if isinstance(content, Pair):
+            return Item(self.file, line, (), content.chosen, layout, split, content)
         return Item(self.file, line, (), content, layout, split)
 
     def __iter__(self) -> Iterator[Item]:

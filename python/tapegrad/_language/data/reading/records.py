@@ -24,7 +24,7 @@ def _add(chat: Chat, role: str, content: str) -> None:
     chat.scored.append(role == "assistant")
 
 
-def _as_messages(value: Any) -> Any:
+def as_messages(value: Any) -> Any:
     """The messages that stand in the place of a prompt or an answer, if any do."""
     if isinstance(value, str):
         value = structure_of(value) if _MESSAGES_IN_A_CELL.match(value) else None
@@ -55,7 +55,7 @@ def _choices(record: dict[str, Any], names: tuple[str, ...]) -> str:
 
 def _add_prompt(chat: Chat, record: dict[str, Any], layout: Layout) -> None:
     values, before = [field_of(record, name) for name in layout.prompt], len(chat.messages)
-    if messages := _as_messages(values[0]):
+    if messages := as_messages(values[0]):
         add_messages(chat, messages, layout.prompt[0])
         # Answers inside a prompt are part of what is given.
         chat.scored[before:] = [False] * (len(chat.messages) - before)
@@ -67,8 +67,8 @@ def _add_prompt(chat: Chat, record: dict[str, Any], layout: Layout) -> None:
     chat.messages[-1]["content"] = "\n\n".join(text for text in texts if text.strip())
 
 
-def _add_answer(chat: Chat, value: Any, name: str) -> None:
-    if messages := _as_messages(value):
+def add_answer(chat: Chat, value: Any, name: str) -> None:
+    if messages := as_messages(value):
         add_messages(chat, messages, name)
         return
     # Under these names a list holds the answers that would each be right, and SQuAD's object holds such a list.
@@ -80,7 +80,7 @@ def _add_answer(chat: Chat, value: Any, name: str) -> None:
 def _add_history(chat: Chat, value: Any, name: str) -> None:
     """Alpaca's earlier turns."""
     pairs = [] if is_blank(value) else structure_of(value)
-    if _as_messages(pairs):
+    if as_messages(pairs):
         add_messages(chat, pairs, name)
         return
     if not isinstance(pairs, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
@@ -109,7 +109,7 @@ def _objects(value: Any, name: str) -> list[dict[str, Any]]:
     return objects
 
 
-def _add_extra(chat: Chat, role: str, value: Any, name: str) -> None:
+def add_extra(chat: Chat, role: str, value: Any, name: str) -> None:
     if role == "tools":
         # Older layouts give the function bare.
         tools = _objects(value, name)
@@ -119,7 +119,7 @@ def _add_extra(chat: Chat, role: str, value: Any, name: str) -> None:
     elif role == "variables":
         chat.variables = _objects(value, name)[0]
     elif role == "label" and str(value).strip().lower() == "false":
-        raise RowError(f"{name!r} is false, which marks an answer to avoid: this is preference data")
+        raise RowError(f"{name!r} is false, which marks an answer to avoid. Preferences need 'chosen' and 'rejected'")
     elif role == "weight" and not truth_of(value):
         raise RowError(f"{name!r} is {value!r:.40}, and every example is scored in full")
     elif role == "media":
@@ -143,12 +143,8 @@ def _trimmed(chat: Chat) -> Chat:
     return chat
 
 
-def understand(record: dict[str, Any], layout: Layout) -> str | Chat:
-    if layout.text:
-        _refuse_structure(value := field_of(record, layout.text), layout.text)
-        if not (text := text_of(value, layout.text)).strip():
-            raise EmptyRowError("an empty text")
-        return text
+def opening(record: dict[str, Any], layout: Layout) -> Chat:
+    """All that comes before the record's answer."""
     chat = Chat([], [])
     if layout.history:
         _add_history(chat, record[layout.history], layout.history)
@@ -156,16 +152,31 @@ def understand(record: dict[str, Any], layout: Layout) -> str | Chat:
         add_messages(chat, field_of(record, layout.messages), layout.messages)
     else:
         _add_prompt(chat, record, layout)
-    is_unanswered = bool(chat.messages) and chat.messages[-1]["role"] != "assistant"
-    if layout.answer and (layout.prompt or (is_unanswered and not is_blank(record[layout.answer]))):
-        _add_answer(chat, field_of(record, layout.answer), layout.answer)
+    return chat
+
+
+def finished(chat: Chat, record: dict[str, Any], layout: Layout) -> Chat:
+    """With what the record has beside its turns."""
     if layout.system and (system := text_of(record[layout.system], layout.system)).strip():
         add_system(chat, system)
     for role, name in layout.extras:
         if not is_blank(record[name]):
-            _add_extra(chat, role, record[name], name)
+            add_extra(chat, role, record[name], name)
     last = _trimmed(chat).messages[-1]
     reasoning = "\n".join(_paragraphs(field_of(record, layout.reasoning), layout.reasoning)) if layout.reasoning else ""
     if reasoning.strip() and "</think>" not in last["content"]:
         last.setdefault("reasoning_content", reasoning)
     return chat
+
+
+def understand(record: dict[str, Any], layout: Layout) -> str | Chat:
+    if layout.text:
+        _refuse_structure(value := field_of(record, layout.text), layout.text)
+        if not (text := text_of(value, layout.text)).strip():
+            raise EmptyRowError("an empty text")
+        return text
+    chat = opening(record, layout)
+    is_unanswered = bool(chat.messages) and chat.messages[-1]["role"] != "assistant"
+    if layout.answer and (layout.prompt or (is_unanswered and not is_blank(record[layout.answer]))):
+        add_answer(chat, field_of(record, layout.answer), layout.answer)
+    return finished(chat, record, layout)

@@ -64,6 +64,11 @@ class Turns:
         )
 
     @cached_property
+    def tail(self) -> str:
+        """What a finished chat has after its last answer's closing token, such as a newline."""
+        return self._after_an_answer.partition(self.closing)[2] if self.closing else ""
+
+    @cached_property
     def _stop(self) -> re.Pattern[str]:
         return _alternatives([*self.stops, *filter(None, [self.closing])])
 
