@@ -13,10 +13,10 @@ import tapegrad as tg
 from tapegrad import _core
 from tapegrad._language.data import Batch, DataOptions
 from tapegrad._language.models.presets import architecture
+from tapegrad._language.objectives import NextToken
 from tapegrad._run.train import language
 from tapegrad._run.train.folder import RunFolder
 from tapegrad._run.train.learner import Learner
-from tapegrad._run.train.losses import NextToken
 from tapegrad._run.train.optimizers import optimizer_for
 from tapegrad._run.train.plan import Plan
 from tapegrad._run.train.progress import Display

@@ -92,7 +92,9 @@ def test_the_loss_starts_at_ln_2_and_is_against_the_model_that_the_run_began_as(
     assert [lines[-1][f"val_{name}"] for name in ("loss", "ranked", "margin")] == pytest.approx(wanted, abs=1e-4)
     for _ in range(2):
         figures = evaluated(capsys, "run")
-        assert [figures[name] for name in ("loss", "ranked", "margin", "pairs")] == pytest.approx([*wanted, 6], abs=1e-4)
+        assert [figures[name] for name in ("loss", "ranked", "margin", "pairs")] == pytest.approx(
+            [*wanted, 6], abs=1e-4
+        )
         Path("run/reference.safetensors").unlink(missing_ok=True)
     assert figures["base_likelier"] == evaluated(capsys, STARTS[start][1])["likelier"]
 

@@ -9,9 +9,10 @@ from packed_rows import KINDS, alone, assert_alike, gradients, made, padded, ran
 from tapegrad._language.data import Batch
 from tapegrad._language.models import model as models
 from tapegrad._language.models.tree import Worth
+from tapegrad._language.objectives import NextToken
 from tapegrad._run.train.evaluation import evaluating, mean_loss, summed_loss
 from tapegrad._run.train.learner import Learner
-from tapegrad._run.train.losses import NextToken, objective_of
+from tapegrad._run.train.losses import objective_of
 from tapegrad._run.train.passes import Planner
 from tapegrad._run.train.settings import Settings
 from tapegrad._run.train.tokens import as_part

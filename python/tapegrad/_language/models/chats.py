@@ -45,7 +45,10 @@ def encode_chat(
     """
     codec = _codec(model)
     try:
-        if isinstance(messages, str) or not (chat := opening({"chat": list(messages)}, Layout(messages="chat"))).messages:
+        if (
+            isinstance(messages, str)
+            or not (chat := opening({"chat": list(messages)}, Layout(messages="chat"))).messages
+        ):
             raise RowError('a chat is a list of messages, such as [{"role": "user", "content": "Hello"}]')
         if tools:
             add_extra(chat, "tools", list(tools), "tools")

@@ -20,7 +20,7 @@ from ..train.passes import Planner, Prefixes
 from ..train.progress import Display
 from ..train.saved import Saved
 from ..train.source import Part
-from ..train.tokens import Tokens, check_context, exact_share, next_token_loss
+from ..train.tokens import Tokens, check_context, exact_share
 from . import preferences, report
 from .accuracy import Exam, check_replaceable
 from .flags import add_data_arguments, data_flags
@@ -60,7 +60,7 @@ def _move_if_faster(model: LanguageModel, gpu: _core.device, part: Part, batches
 
     def seconds_on(device: _core.device) -> float:
         model.to(device)
-        return best_time(lambda: next_token_loss(model, part.batch), device, _TRIAL_SECONDS)
+        return best_time(lambda: NextToken(model)(model, part.batch), device, _TRIAL_SECONDS)
 
     on_cpu = placement.Timing(seconds_on(placement.CPU))
     if on_cpu.seconds * batches < _WORTH_A_TRIAL_SECONDS:
@@ -111,10 +111,10 @@ def main(arguments: argparse.Namespace) -> int:
         if corpus.kind == "pairs":
             return preferences.evaluate(model, arguments.model, dataset, rows, counts, arguments.json)
         cuts = corpus.kind == "examples" and not arguments.batch_size
-        planner = Planner.of(model, NextToken(model), _TOKENS_A_BATCH if cuts else 0)
+        planner = Planner.of(model, objective := NextToken(model), _TOKENS_A_BATCH if cuts else 0)
         with Prefixes(model) as prefixes:
             passes = planner.stream(data.in_order(max(rows, _EXAMPLES_A_BATCH), None) if cuts else parts(), prefixes)
-            loss, tokens = mean_loss(summed_loss(lambda part: next_token_loss(model, part.batch), passes))
+            loss, tokens = mean_loss(summed_loss(lambda part: objective(model, part.batch), passes))
         exact = {"exact": exact_share(model, parts())["val_exact"]} if corpus.kind == "task" else {}
     if not loss < math.log(1e308):
         raise InputError(f"the loss is {loss:g}, so the model's weights are damaged or have diverged")

@@ -1,4 +1,4 @@
-"""Token data as the trainer takes it, and a language model's loss."""
+"""Token data as the trainer takes it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,9 +9,7 @@ from ..._language.models import LanguageModel
 from ..._language.models.model import Sizes
 from ..._language.models.tree import needed_lengths
 from ..._support.errors import InputError
-from ..._tensor import Tensor
-from ..._tensor.ops.exchange import from_numpy, host_values
-from ...nn import Module
+from ..._tensor.ops.exchange import from_numpy
 from .log import Metrics
 from .samples import scored_in
 from .source import ALL, Part
@@ -50,13 +48,6 @@ class Tokens:
 def check_context(config: Sizes, context: int) -> None:
     if context > config.context:
         raise InputError(f"the model takes at most {config.context:,} tokens, so lower --context to that")
-
-
-def next_token_loss(model: Module, batch: tuple[Tensor, Tensor]) -> Tensor:
-    """The built-in model's mean loss, which never holds all the logits."""
-    assert isinstance(model, LanguageModel)
-    inputs, targets = batch
-    return model.loss(inputs, targets) / max(1, int((host_values(targets) != IGNORED).sum()))
 
 
 def exact_share(model: LanguageModel, parts: Iterator[Part]) -> Metrics:

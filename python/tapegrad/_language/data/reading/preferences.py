@@ -67,6 +67,11 @@ def _unwrapped(record: dict[str, Any], layout: Layout) -> tuple[dict[str, Any], 
     return record | {name: inner["messages"], f"{name}.tools": inner.get("tools")}, replace(layout, extras=extras)
 
 
+def _answer_in(value: Any) -> Any:
+    """A table's cell may spell one message, as ShareGPT's pairs have."""
+    return as_messages(structure_of(value)) or value
+
+
 def _has_prompt(record: dict[str, Any], layout: Layout) -> bool:
     return any(not is_blank(field_of(record, name)) for name in (*layout.prompt, layout.messages) if name)
 
@@ -110,7 +115,8 @@ def pair_of(record: dict[str, Any], layout: Layout) -> Pair:
     assert layout.rejected
     record, layout = _unwrapped(record, layout)
     names, texts, is_text = (layout.answer, layout.rejected), None, False
-    values = [field_of(record, name) for name in names]
+    values = [_answer_in(field_of(record, name)) for name in names]
+    record = record | dict(zip(names, values, strict=True))
     if any(value in (None, [], "") for value in values):
         raise EmptyRowError("an empty answer")
     answers = [text_of(value, name) for value, name in zip(values, names, strict=True) if not as_messages(value)]
