@@ -5,6 +5,7 @@ import gc
 import pytest
 
 import tapegrad as tg
+from family_rows import ROWS, random_model
 from packed_rows import KINDS, alone, assert_alike, gradients, made, padded, random_rows, tokens_seen
 from tapegrad._language.data import Batch
 from tapegrad._language.models import model as models
@@ -57,6 +58,18 @@ def test_random_trees_in_several_passes_give_the_gradient_of_single_rows(kind, d
     for seed in (0, 1, 2, 4, 5, 6, 8, 9) if str(device) == "cpu" else (1,):
         model.activation_checkpointing = seed % 2 == 1
         assert_exact(learner_of(model, (1, 20, 45)[seed % 3]), *random_rows(seed), rows=(100, 3)[seed > 4])
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_so_they_do_in_every_family(row, monkeypatch):
+    monkeypatch.setattr(Planner, "_worth", Worth(2, 4))
+    tg.manual_seed(0)
+    model = random_model(row)
+    # Where long rows turn otherwise, the padding of `alone` would count.
+    ids, targets = (each[:, : model._longest_packed] for each in random_rows(4, count=6))
+    scored = (targets != -100).any(1)
+    for model.activation_checkpointing in (False, True):
+        assert_exact(learner_of(model, 25), ids[scored], targets[scored])
 
 
 @pytest.mark.parametrize("recomputes", [False, True])

@@ -1,11 +1,12 @@
 """How much memory a run needs, and how much the machine has."""
 
 import contextlib
+import math
 import mmap
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,8 @@ from .passes import Load
 _USUALLY_RESIDENT = 150 * 10**6
 # The share of a smaller batch's buffers that find none of a larger one's to use, as measured.
 _UNSHARED = 0.7
+# The pool keeps idle buffers up to this share of the peak again.
+_POOL_SLACK = 0.5
 # The most layers that stand for the rest, and enough rows of an embedding to stand for all.
 _MOST_TYPICAL, _FEW_TOKENS = 6, 8
 
@@ -51,6 +54,14 @@ def resident_bytes() -> int:
         stats = _core.memory_stats(_core.device("cpu"))
         return pages * mmap.PAGESIZE - stats["live_bytes"] - stats["pooled_bytes"]
     return _USUALLY_RESIDENT
+
+
+def _idle(sizes: Iterable[float]) -> float:
+    """What the pool comes to keep besides the largest, since it lends a buffer only to a tensor of like size."""
+    pooled = [0.0]
+    for wanted in sizes:
+        pooled += [] if any(wanted <= each <= 1.5 * wanted for each in pooled) else [wanted]
+    return sum(pooled) - max(pooled)
 
 
 def hollow(architecture: Architecture, lora: Lora | None) -> LanguageModel:
@@ -157,12 +168,10 @@ class Needs:
         # A prefix keeps its keys and values whatever else is computed again, and gathers their gradients.
         a_shared = self.per_token + self._activations.keys * self.config.layers * (2 if self.recomputes else 1)
         largest = max(self._of(load) + load.after * a_shared for load in loads)
-        live = self.state + largest + self._head(max(load.scored for load in loads))
-        # The pool lends a buffer only to a tensor of like size, and keeps up to half of the peak again.
-        pooled: list[int] = []
-        for load in loads:
-            pooled += [] if any(load.tokens <= each <= 1.5 * load.tokens for each in pooled) else [load.tokens]
-        return round(live + min((sum(pooled) - max(pooled)) * self.per_token * _UNSHARED, live / 2))
+        live, vocabulary = self.state + largest + self._head(max(load.scored for load in loads)), self.config.vocabulary
+        chunks = [load.scored / math.ceil(load.scored / chunk_rows(vocabulary)) for load in loads if load.scored]
+        idle = _idle(load.tokens for load in loads) * self.per_token * _UNSHARED + _idle(chunks) * 8 * vocabulary
+        return round(live + min(idle, live * _POOL_SLACK))
 
     def fitting_rows(self, rows: int, widest: int, room: float, device: _core.device) -> int:
         """The largest divisor of `rows` whose activations fit in `room`, and leave half of the machine's memory."""
