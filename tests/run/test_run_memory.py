@@ -67,7 +67,9 @@ def peaks(tmp_path, monkeypatch):
     found, fitted = [], workload.fitted
 
     def watched(design, device, note):
-        found[:] = (fitted(replace(design, needs=replace(design.needs, recomputes=on)), device, note)[1] for on in (1, 0))
+        found[:] = (
+            fitted(replace(design, needs=replace(design.needs, recomputes=on)), device, note)[1] for on in (1, 0)
+        )
         return fitted(design, device, note)
 
     monkeypatch.setattr(workload, "resident_bytes", lambda: 0)

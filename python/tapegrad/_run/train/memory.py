@@ -152,10 +152,12 @@ class Needs:
         return self._in_all_layers(self._activations.kept) + inputs
 
     def _of(self, load: Load) -> float:
-        """A pass's activations, without those of its prefixes."""
-        _, keys, mixed = self._activations
+        """A pass's activations, with what its prefixes hold meanwhile."""
+        kept, keys, mixed = self._activations
+        # A prefix keeps its keys and values whatever else is computed again, and gathers their gradients.
+        waiting = self.config.layers * (keys + (4 * self.config.width + keys if self.recomputes else kept))
         copies = load.copied_keys * keys + (load.tokens * mixed if load.packed else 0)
-        return load.tokens * self.per_token + self._in_all_layers(copies)
+        return load.tokens * self.per_token + self._in_all_layers(copies) + load.after * waiting
 
     def _head(self, scored: int) -> int:
         """A chunk's logits and their gradient; and the head's own gradient, which is summed from several."""
@@ -165,9 +167,7 @@ class Needs:
 
     def peak(self, loads: Sequence[Load]) -> int:
         """Of the tensors, given each pass in turn."""
-        # A prefix keeps its keys and values whatever else is computed again, and gathers their gradients.
-        a_shared = self.per_token + self._activations.keys * self.config.layers * (2 if self.recomputes else 1)
-        largest = max(self._of(load) + load.after * a_shared for load in loads)
+        largest = max(map(self._of, loads))
         live, vocabulary = self.state + largest + self._head(max(load.scored for load in loads)), self.config.vocabulary
         chunks = [load.scored / math.ceil(load.scored / chunk_rows(vocabulary)) for load in loads if load.scored]
         idle = _idle(load.tokens for load in loads) * self.per_token * _UNSHARED + _idle(chunks) * 8 * vocabulary
