@@ -18,13 +18,13 @@ from .transformer import Transformer
 _KNOWN = ("gpt2", "llama", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "vaultgemma")
 
 
-def _has_old_names(description: Mapping[str, Any]) -> bool:
+def has_old_names(description: Mapping[str, Any]) -> bool:
     return description.get("transformers") is not None and "vocabulary" in description["model"]
 
 
 def present_description(description: Mapping[str, Any]) -> Mapping[str, Any]:
     """Of the model in a checkpoint."""
-    if not _has_old_names(description):
+    if not has_old_names(description):
         return description
     # A run's own rate was the first of three, which the other two were left to follow.
     config = description["model"]
@@ -33,7 +33,7 @@ def present_description(description: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def present_names(description: Mapping[str, Any], names: Iterable[str]) -> list[str]:
     """Of the weights in a checkpoint, an adapter's among them."""
-    if not _has_old_names(description):
+    if not has_old_names(description):
         return list(names)
     model = Native(description["transformers"]).hollow()
     modules = {model._portable_name(path): path for path, _ in model.named_modules()}

@@ -6,6 +6,8 @@ from typing import Any
 
 from ..._language.models import LanguageModel
 from ..._language.models.kinds import described
+from ..._language.models.lora import Lora
+from ..._language.models.migrations import has_old_names
 from ...autograd import enable_grad
 from ...nn import Module
 from .changes import differences
@@ -49,7 +51,10 @@ def changed_parts(saved: Saved, job: Job, layers: dict[str, str]) -> list[str]:
         now = job.bundle.describe()
         old, new = (described(each).settings for each in (saved.described, now))
         changes += differences(old, new, old)[:_MOST_TOLD]
-        changes += differences(saved.described, now, ["lora"])
+        # Targets that were stored in a `Transformer`'s words are compared when their weights are loaded.
+        reworded = {"targets": None} if has_old_names(saved.described) else {}
+        adapters = ({"lora": each["lora"] and vars(Lora(**each["lora"])) | reworded} for each in (saved.described, now))
+        changes += differences(next(adapters), next(adapters), ["lora"])
         if len({(each["base"] or {}).get("fingerprint") for each in (saved.described, now)} - {None}) > 1:
             changes.append("the model under the adapter has changed")
     return changes + differences(before, layers, before | layers)[:_MOST_TOLD]
