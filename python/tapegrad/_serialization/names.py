@@ -1,7 +1,9 @@
-"""Classes and functions by name, and which of them `load` may hand out. Nothing is imported or called."""
+"""Classes and functions by name, and which of them `load` may hand out. Nothing of a file's choice is run."""
 
 import contextlib
 import functools
+import importlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from inspect import getattr_static
@@ -20,6 +22,9 @@ _Name: TypeAlias = tuple[str, str]
 FUNCTIONS = (FunctionType, BuiltinFunctionType)
 # What the first release kept a module's hooks in, which no caller could know to allow.
 _HOOK_PARTS = (object, Hook)
+
+# These files of tapegrad's own only define classes. They load on first use, and a user has no name to import them by.
+_OF_A_FAMILY = re.compile(r"tapegrad\._language\.models\.(families|layers)\.[a-z0-9_]+")
 
 _allowed: dict[_Entry, None] = {}
 
@@ -89,6 +94,9 @@ def _own_functions() -> dict[_Name, Any]:
 
 def _imported(name: _Name) -> Any:
     """Looks only in namespaces, since a module's or a class's attribute hooks may import."""
+    if _OF_A_FAMILY.fullmatch(name[0]):
+        with contextlib.suppress(ModuleNotFoundError):
+            importlib.import_module(name[0])
     found: Any = sys.modules.get(name[0])
     for part in name[1].split("."):
         if not issubclass(type(found), ModuleType | type):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tapegrad as tg
-from helpers import TESTS
+from helpers import TESTS, assert_close
 from runs import metrics
 from tapegrad import nn
 from tapegrad._language.models.opening import identify, open_source
@@ -21,6 +21,7 @@ from tapegrad._run.cli import main
 from tiny_models import publish, save_run, stir, tune
 
 FIXTURES = TESTS / "fixtures"
+IDS = tg.tensor([[1, 2, 3, 4, 5]])
 # Their data and base model have moved since they were trained.
 RUNS = {"run-v1": ("text.txt", []), "lora-v1": ("chats.jsonl", ["--base", "base-v1"])}
 
@@ -85,6 +86,54 @@ def test_an_adapter_on_another_adapter_opens_wherever_the_base_has_moved():
     save_run(Path("second"), model, base=identify(first, first.fingerprint()))
     shutil.move("base", "moved")
     assert tg.equal(tg.models.load("second", base="moved")(ids := tg.tensor([[1, 2]])), model(ids))
+
+
+@pytest.fixture
+def logits(_among_copies, monkeypatch):
+    """Of the runs that were tuned from GPT-2 and Gemma 3, whose weights then had a `Transformer`'s names."""
+    monkeypatch.chdir("families-v1")
+    return tg.load("logits.safetensors")
+
+
+@pytest.mark.parametrize(("run", "base"), [("gemma3-full", None), ("gpt2-chain", "gpt2-full")])
+def test_a_tuned_family_resumes_with_its_moments_its_dropout_and_its_base_run(run, base, logits):
+    with taking_its_last_steps_again(run):
+        assert main(["train", "../text.txt", "--out", run, "--resume", *(["--base", base] if base else [])]) == 0
+    assert main(["export", run, "exported"]) == 0
+    assert_close(tg.models.load("exported")(IDS), logits[f"{run}/checkpoint.safetensors"])
+
+
+def test_old_names_load_into_a_family_wherever_it_lies_in_a_model(logits):
+    expected, state = logits["gemma3-full/checkpoint.safetensors"], tg.load("gemma3-state.safetensors")
+    assert "tokens.weight" in state
+    (model := tg.models.load("gemma3")).load_state_dict(state)
+    assert_close(model(IDS), expected)
+    outer = nn.Sequential(tg.models.load("gemma3"))
+    outer.load_state_dict({f"0.{name}": values for name, values in state.items()})
+    assert_close(outer(IDS), expected)
+    with pytest.raises(RuntimeError, match=r"Unexpected key.*tokens\.weight"):
+        model.load_state_dict(model.state_dict() | state)
+
+
+def test_frges_unnamed_moments_reach_the_weights_that_they_belong_to(logits):
+    states = []
+    for file in ("gemma3.frge", "gemma3-full/previous.safetensors"):
+        parameters = list((model := tg.models.load("gemma3")).parameters())
+        optimizer = tg.optim.AdamW([{"params": [each for each in parameters if each.ndim == n]} for n in (2, 1)])
+        assert tg.checkpoint.load(file, model, optimizer).step == 4
+        assert_close(model(IDS), logits["gemma3.frge"])
+        states.append(tg.cat([optimizer.state[each]["exp_avg"].flatten() for each in parameters]))
+    assert tg.equal(*states) and states[0].any()
+    assert_close(tg.models.load("gemma3.frge")(IDS), logits["gemma3.frge"])
+
+
+@pytest.mark.parametrize("file", ["gpt2-whole.safetensors", "gpt2.pickle"])
+@pytest.mark.parametrize("adapter", [False, True])
+def test_a_whole_pretrained_model_runs_and_exports_with_its_adapter(file, adapter, logits):
+    saved = pickle.loads(Path(file).read_bytes()) if "pickle" in file else tg.load(file, weights_only=False)
+    assert_close(saved["m"](IDS), saved["y"])
+    tg.models.save(saved["m"], "exported", adapter=adapter)
+    assert_close(tg.models.load("exported", base="gpt2" if adapter else None)(IDS), saved["y"])
 
 
 def test_a_whole_model_keeps_its_adapter():

@@ -1,5 +1,6 @@
 """Fetching a model from the hub. Its name is `owner/model`, with `@REVISION` for a branch, a tag or a commit."""
 
+import contextlib
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -37,6 +38,13 @@ def _wanted(folder: Path, beside: bool) -> Wanted:
     return architecture.is_beside if beside else architecture.reads
 
 
+def _is_whole(folder: Path, beside: bool) -> bool:
+    """The hub may have mended a configuration that is refused here."""
+    with contextlib.suppress(InputError):
+        return has_weights(folder, _wanted(folder, beside))
+    return False
+
+
 def fetch(name: str, revision: str | None, weights: bool, beside: bool = False) -> Path:
     """The model's folder in the cache, which is named for its commit. A commit that is there needs no network.
 
@@ -44,11 +52,7 @@ def fetch(name: str, revision: str | None, weights: bool, beside: bool = False) 
     """
     repository = Repository(name, "model")
     cached = repository.cached(CONFIG, revision) or repository.cached(ADAPTER_CONFIG, revision)
-    kept = (
-        cached.parent
-        if cached and (not weights or has_weights(cached.parent, _wanted(cached.parent, beside)))
-        else None
-    )
+    kept = cached.parent if cached and (not weights or _is_whole(cached.parent, beside)) else None
     if kept and kept.name == revision and (kept / "tokenizer.json").exists():
         return kept
     try:

@@ -67,6 +67,5 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"Wrote {arguments.destination}.")
     else:
         _write_folder(arguments)
-        loader = "peft's AutoPeftModelForCausalLM" if arguments.adapter else "transformers' AutoModelForCausalLM"
-        print(f"Wrote {arguments.destination}, which {loader}.from_pretrained loads.")
+        print(f"Wrote {arguments.destination}, which {'peft' if arguments.adapter else 'transformers'} loads.")
     return 0

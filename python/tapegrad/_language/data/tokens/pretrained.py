@@ -107,6 +107,7 @@ def read_pretrained(path: Path) -> Pretrained:
     folder, definition = path.parent, _read_object(path)
     settings = _read_object(folder / "special_tokens_map.json") | _read_object(folder / "tokenizer_config.json")
     configs = [_read_object(folder / name) for name in ("generation_config.json", "config.json")]
+    configs += [text] if isinstance(text := configs[1].get("text_config"), dict) else []
     try:
         definition = _with_listed_tokens(definition, settings, _read_object(folder / "added_tokens.json"))
         definition, vocabulary = _with_one_leading_space(definition, settings), vocabulary_of(definition)

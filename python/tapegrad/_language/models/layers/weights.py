@@ -3,6 +3,7 @@
 from typing import Any, Literal, TypeAlias
 
 from .... import _core, nn
+from ...._serialization.objects import MIGRATIONS
 from ...._tensor import Tensor
 from ....nn import functional as F
 
@@ -26,6 +27,12 @@ class Linear(nn.Linear):
         nn.Module.__init__(self)
         self.in_features, self.out_features, self.weight, self.std = inputs, outputs, unset(outputs, inputs), std
         self.register_parameter("bias", unset(outputs) if bias else None)
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        # A pickle of the first release's, whose adapter would otherwise be lost.
+        if "lora_scale" in vars(self):
+            MIGRATIONS[Linear](self)
 
     def initialise(self) -> None:
         self.weight.data = nn.init.normal_(_core.empty(self.weight.shape, _core.float32, None), std=self.std)
