@@ -1,8 +1,10 @@
 """Small models that between them use every field of the configuration."""
 
+import json
 from pathlib import Path
 
 import tapegrad as tg
+from tapegrad import _core
 from tapegrad._language.data import Codec
 from tapegrad._language.data.tokens.simple import CharacterTokenizer
 from tapegrad._language.models.bundle import Bundle, codec_of, open_for_tuning
@@ -29,6 +31,7 @@ FAMILIES = {
     "half_rope": ("gemma-tiny", {"head_size": 8, "positions": "half_rope"}),
 }
 VOCABULARY = 32
+TOWER = "vision_tower.patches.weight"
 TEXT_CODEC = Codec(CharacterTokenizer("\n abcdefghijklmnopqrstuvwxyz"))
 
 
@@ -63,6 +66,26 @@ def publish(folder="base", family="llama", dtype=tg.bfloat16):
     tg.models.save(tiny(family), folder, dtype=dtype, overwrite=True)
     TEXT_CODEC.save(Path(folder))
     return Path(folder)
+
+
+def publish_whole(folder="base", prefix="language_model.model."):
+    """Gemma 3 with a stand-in for its vision tower, which has a shard of its own."""
+    folder = publish(folder, "gemma3")
+    text = {prefix + name.removeprefix("model."): each for name, each in tg.load(folder / "model.safetensors").items()}
+    tower = TOWER if prefix.startswith("language_model.") else f"model.{TOWER}"
+    shards = {"model-1-of-2.safetensors": text, "model-2-of-2.safetensors": {tower: tg.randn(3, 5).bfloat16()}}
+    (folder / "model.safetensors").unlink()
+    for name, tensors in shards.items():
+        _core.save_safetensors(folder / name, tensors, {})
+    options = json.loads((folder / "config.json").read_text())
+    files = {
+        "model.safetensors.index.json": {"weight_map": {name: home for home in shards for name in shards[home]}},
+        "config.json": {"model_type": "gemma3", "text_config": options, "vision_config": {"patch_size": 14}},
+        "preprocessor_config.json": {"do_resize": True},
+    }
+    for name, values in files.items():
+        (folder / name).write_text(json.dumps(values))
+    return folder
 
 
 def tune(source="base", folder="run", lora=Lora(2, alpha=3, targets="attention")):  # noqa: B008

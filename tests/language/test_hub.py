@@ -21,7 +21,7 @@ from tapegrad._language.models.bundle import open_bundle
 from tapegrad._run.cli import main
 from tapegrad._support.errors import InputError
 from tapegrad.models import load
-from tiny_models import TEXT_CODEC, publish, refusal, tune
+from tiny_models import TEXT_CODEC, TOWER, publish, publish_whole, refusal, tune
 
 IDS = tg.tensor([[3, 1, 4, 1, 5]])
 PAIRS = [{"prompt": f"q{number}", "answer": f"a{number}"} for number in range(50)]
@@ -56,6 +56,15 @@ def test_a_lora_run_keeps_to_its_commit_and_needs_no_network(hub, monkeypatch):
     assert tg.equal(load("run")(IDS), model(IDS)) and hub.asked == asked
     next(Path("cache").rglob("model-*")).unlink()
     assert tg.equal(load("run")(IDS), model(IDS))
+
+
+def test_a_towers_shard_is_fetched_only_for_an_export(hub):
+    hub.push("owner/model", publish_whole())
+    tune("owner/model")
+    assert [name for name in hub.fetched if name.endswith(".safetensors")] == ["model-1-of-2.safetensors"]
+    hub.push("owner/model", publish_whole("newer"))
+    assert main(["export", "run", "out"]) == 0
+    assert tg.equal(tg.load("out/model.safetensors")[TOWER], tg.load("base/model-2-of-2.safetensors")[TOWER])
 
 
 def test_a_revision_can_be_named(hub, capsys):

@@ -162,7 +162,7 @@ def _write_weights(folder: Path, tensors: Mapping[str, Pending | _core.Stored], 
 def _whole_folder(architecture: Pretrained, whole: dict[str, Any]) -> Path:
     """Of the checkpoint that a text model was taken from."""
     folder = Path(source := whole["source"])
-    if whole["revision"]:
+    if _hub.is_hub_name(source):
         folder = _hub.fetch(source, whole["revision"], weights=True, beside=True)
     if not (folder / CONFIG).exists() or read_config(folder).options != architecture.options:
         raise InputError("it is gone, or holds another model now")
