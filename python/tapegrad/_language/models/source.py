@@ -59,7 +59,11 @@ class Source:
         narrowed = architecture.stays_narrow(model) if narrow and not self.base else set()
         if self.lora:
             attach(model, self.lora, initialise=False)
-        places = {name: each for name, each in places_of(model).items() if not self.base or is_adapters(name)}
+        places = places_of(model)
+        if self.base:
+            # A checkpoint of only the trained weights has the buffers too.
+            buffers = dict(model.named_buffers()).keys() & self.weights.keys()
+            places = {name: each for name, each in places.items() if is_adapters(name) or name in buffers}
         self._check(places)
         for name, place in places.items():
             weight = self.weights[name]
