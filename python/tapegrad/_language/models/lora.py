@@ -1,70 +1,56 @@
-"""LoRA: a frozen weight W acts as W + (alpha / rank) B A, and only the thin A and B are trained."""
+"""Giving a model an adapter, and folding one into its weights."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ... import _core, nn
 from ..._serialization.objects import MIGRATIONS
 from ..._support.errors import InputError
-from ..._support.settings import BELOW_ONE, POSITIVE, Range, check_settings, setting
 from ..._tensor import Tensor
 from ...autograd import no_grad
-from .adapters.switch import OFF
+from .adapters import lookup, tying
+from .adapters.lookup import COPY
+from .adapters.settings import Lora
+from .adapters.targets import Site, choose, choose_modules, sites_of
+from .adapters.terms import ExpertsTerm, Term, forget, stored, terms_of
 from .layers import Linear
+from .layers.experts import Experts
 from .model import LanguageModel
+
+__all__ = ["Lora"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
 
-@dataclass(frozen=True)
-class Lora:
-    """The settings of an adapter, as `add_lora` takes them."""
-
-    PREFIX: ClassVar[str] = "lora_"
-
-    rank: int = setting(meaning="With `--from`: train only an adapter of this rank", within=Range(1, 4096), flag="R")
-    alpha: float | None = setting(None, "It is scaled by this over its rank: by 2 unless set", POSITIVE, flag="X")
-    dropout: float = setting(0.0, "On the adapter's input", BELOW_ONE, flag="X")
-    targets: str = setting(
-        "all", "The blocks' linear layers to adapt: `attention`, `mlp`, or names such as `query,value`", flag="NAMES"
-    )
-
-    def __post_init__(self) -> None:
-        check_settings(self)
-
-    @property
-    def scale(self) -> float:
-        return 2.0 if self.alpha is None else self.alpha / self.rank
+def is_adapters(name: str) -> bool:
+    """Whether the parameter of this name belongs to an adapter, and not to the model under it."""
+    return name.rpartition(".")[2].startswith("lora_")
 
 
-@dataclass(frozen=True)
-class _LowRankTerm:
-    """A forward hook. The layer thus keeps its class, its own arithmetic and the names of its weights."""
-
-    scale: float
-    dropout: float
-
-    def __call__(self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], y: Tensor) -> Tensor:
-        if id(layer) in OFF.get():
-            return y
-        # Attribute access on a module is slow enough to show when generating.
-        own: dict[str, Any] = layer._parameters
-        x, down = args[0] if args else next(iter(kwargs.values())), own["lora_a"]
-        x = x if x.dtype is down.dtype else x.to(down.dtype)
-        if layer.training and self.dropout:
-            x = _core.dropout(x, self.dropout)
-        total = y + _core.linear(_core.linear(x, down, None) * self.scale, own["lora_b"], None)
-        return total if total.dtype is y.dtype else total.to(y.dtype)
+def adapted(model: nn.Module) -> dict[str, nn.Module]:
+    """The layers that have a part of an adapter, by name."""
+    modules = model.named_modules()
+    return {name: layer for name, layer in modules if terms_of(layer) or isinstance(layer._parameters, lookup.Lookup)}
 
 
-def _hook(layer: nn.Module, scale: float, dropout: float) -> None:
-    nn.Module.register_forward_hook(layer, _LowRankTerm(scale, dropout), prepend=True, with_kwargs=True)
+def targeted(model: nn.Module, targets: str) -> dict[str, nn.Module]:
+    return {site.path: site.layer for site in choose(sites_of(model), targets).values()}
 
 
-def _terms(layer: nn.Module) -> dict[int, _LowRankTerm]:
-    return {key: hook for key, hook in layer._forward_hooks.items() if isinstance(hook, _LowRankTerm)}
+def lora_of(model: LanguageModel) -> Lora | None:
+    return Lora(**settings) if (settings := model._origin.get("lora")) else None
+
+
+def _register(layer: nn.Module, term: Term) -> None:
+    vars(layer).setdefault("_lora_terms", {})[term.parameter] = term
+    if isinstance(layer, Experts):
+        layer.terms[term.parameter] = ExpertsTerm(term)
+    elif term.kind != "bare":
+        nn.Module.register_forward_hook(layer, term, prepend=True, with_kwargs=True)
 
 
 def _migrate_saved_layer(layer: Linear) -> None:
@@ -73,99 +59,199 @@ def _migrate_saved_layer(layer: Linear) -> None:
     # The truth of anything else could be a method of a file's choice.
     if not all(type(each) in (int, float, bool) or issubclass(type(each), np.number) for each in (scale, dropout)):
         raise ValueError("it has an adapter whose scale or dropout is not a number")
+    if type(vars(layer).get("_parameters")) is lookup.Lookup:
+        return
     if not issubclass(type(layer.weight), Tensor):
         raise ValueError("it has a linear layer whose weight is not a tensor")
     layer.out_features, layer.in_features = layer.weight.shape
     if scale:
-        _hook(layer, scale, dropout)
+        vars(layer).pop("_lora_terms", None)
+        _register(layer, Term(scale, dropout, wide=True))
 
 
 MIGRATIONS[Linear] = _migrate_saved_layer
 
 
-def _linear_layers(model: nn.Module) -> dict[str, nn.Linear]:
-    """Of a `LanguageModel`, those of its blocks."""
-    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
-    return {name: layer for name, layer in layers.items() if "." in name or not isinstance(model, LanguageModel)}
+def _trained_dtype(weight: Tensor) -> _core.dtype:
+    # Steps as small as an adapter's would be lost in 16 bits.
+    return _core.promote_types(weight.dtype, _core.float32)
 
 
-def is_adapters(name: str) -> bool:
-    """Whether the parameter of this name belongs to an adapter, and not to the model under it."""
-    return name.rpartition(".")[2].startswith("lora_")
+def _pair(site: Site, rank: int, initialise: bool) -> tuple[nn.Parameter, nn.Parameter]:
+    """A and B, drawn as peft draws them."""
+    weight, dtype = site.weight, _trained_dtype(site.weight)
+    *stack, outputs, inputs = (weight.mT if site.transposed else weight).shape
+    a = _core.full((*stack, rank, inputs), 0, dtype, None)
+    if initialise:
+        nn.init.normal_(a) if site.kind == "embedding" else nn.init.uniform_(a, -(inputs**-0.5), inputs**-0.5)
+    b = _core.full((*stack, outputs, rank), 0, dtype, weight.device)
+    return nn.Parameter(a.to(weight.device)), nn.Parameter(b)
 
 
-def adapted(model: nn.Module) -> dict[str, nn.Linear]:
-    """The layers that have an adapter, by name."""
-    return {name: layer for name, layer in _linear_layers(model).items() if _terms(layer)}
+def _copy(weight: Tensor, initialise: bool) -> nn.Parameter:
+    if initialise:
+        return nn.Parameter(weight.detach().to(_trained_dtype(weight), copy=True))
+    return nn.Parameter(_core.full((), 0, _trained_dtype(weight), weight.device).expand(weight.shape))
 
 
-def targeted(model: nn.Module, targets: str) -> dict[str, nn.Linear]:
-    layers, wanted = _linear_layers(model), set[str]()
-    if not layers:
-        raise InputError("the model has no nn.Linear for LoRA to adapt")
-    for target in map(str.strip, targets.split(",")):
-        portable = getattr(model, "_portable_name", str)
-        if not (
-            found := [name for name in layers if target == "all" or f".{target}." in f".{name}. .{portable(name)}."]
-        ):
-            known = dict.fromkeys(part for name in layers for part in name.split(".")[-2:])
-            raise InputError(f"this model has no LoRA target {target!r}. It has {', '.join(['all', *known][:30])}")
-        wanted.update(found)
-    return {name: layer for name, layer in layers.items() if name in wanted}
+def sizes_of(lora: Lora, sites: dict[str, Site]) -> dict[str, tuple[int, float]]:
+    """Each one's rank and alpha. Of two exceptions, the later counts."""
+    ranks, alphas = (
+        {name: value for target, value in each.items() for name in choose(sites, target)} for each in lora.exceptions()
+    )
+    return {name: (ranks.get(name, lora.rank), alphas.get(name, lora.usual_alpha)) for name in sites}
+
+
+def _chosen(model: nn.Module, lora: Lora) -> tuple[dict[str, Site], dict[str, nn.Module]]:
+    """The matrices to adapt, and the modules to train in full."""
+    every, modules = sites_of(model), choose_modules(model, lora.modules)
+    sites = choose(every, lora.targets)
+    if lora.tied:
+        sites, modules = tying.with_partners(every, sites, modules)
+    sites = {name: site for name, site in sites.items() if site.path not in modules}
+    if (lora.dora or lora.dropout) and (bare := [name for name, site in sites.items() if site.kind == "bare"]):
+        raise InputError(
+            f"{'DoRA' if lora.dora else 'lora_dropout'} is not defined for {bare[0]}, which is no layer of its own: "
+            "leave it out, or name other targets, such as attention"
+        )
+    return sites, modules
+
+
+def _guard_reads(model: nn.Module, site: Site, wide: bool) -> None:
+    """tapegrad's own modules call their layers. Any other might read the weight instead."""
+    if isinstance(site.layer, Experts):
+        return
+    parts = site.path.split(".") if site.path else []
+    above = [model.get_submodule(".".join(parts[:depth])) for depth in range(len(parts))]
+    strangers = [module for module in above if not type(module).__module__.startswith("tapegrad.")]
+    if strangers or site.kind == "bare":
+        lookup.intercept(site.layer, wide)
+        for module in (*strangers, site.layer):
+            lookup.watch(module)
 
 
 def attach(model: nn.Module, lora: Lora, *, initialise: bool = True) -> None:
     """Freezes the model and gives it an adapter: one that changes nothing yet, or room for a file's."""
     if adapted(model):
         raise InputError("the model already has a LoRA adapter")
-    layers = targeted(model, lora.targets)
-    model.requires_grad_(False)
-    for layer in layers.values():
-        # Steps as small as an adapter's would be lost in 16 bits.
-        dtype, device = _core.promote_types(layer.weight.dtype, _core.float32), layer.weight.device
-        down = _core.full((lora.rank, layer.in_features), 0, dtype, None)
-        if initialise:
-            nn.init.uniform_(down, -(layer.in_features**-0.5), layer.in_features**-0.5)
-        layer.lora_a = nn.Parameter(down.to(device))
-        layer.lora_b = nn.Parameter(_core.full((layer.out_features, lora.rank), 0, dtype, device))
-        _hook(layer, lora.scale, lora.dropout)
+    wide = isinstance(model, LanguageModel)
+    with tying.own_head(model):
+        sites, modules = _chosen(model, lora)
+        sizes = sizes_of(lora, sites)
+        model.requires_grad_(False)
+        shared: dict[object, Any] = {}
+        for name, site in sites.items():
+            layer, key = site.layer, id(site.weight) if lora.tied else name
+            if key not in shared:
+                shared[key] = lora.scale(*sizes[name]), *_pair(site, sizes[name][0], initialise)
+            scale, a, b = shared[key]
+            term = Term(scale, lora.dropout, site.kind, site.parameter, site.transposed, lora.dora, wide)
+            layer.register_parameter(term.name("a"), a)
+            layer.register_parameter(term.name("b"), b)
+            if lora.dora:
+                outputs = a[0] if site.kind == "embedding" else b[:, 0]
+                layer.lora_magnitude = _copy(term.lengths(layer) if initialise else outputs, initialise)
+            _register(layer, term)
+            _guard_reads(model, site, wide)
+        for path, module in modules.items():
+            for name, weight in list(module.named_parameters(recurse=False)):
+                if (key := id(weight) if lora.tied else f"{path}.{name}") not in shared:
+                    shared[key] = _copy(weight, initialise)
+                module.register_parameter(COPY + name, shared[key])
+            lookup.intercept(module, wide)
     if isinstance(model, LanguageModel):
-        model._origin = model._origin | {"lora": vars(lora).copy()}
+        model._origin = model._origin | {"lora": lora.recorded()}
 
 
 def add_lora(
-    model: _Model, rank: int, *, alpha: float | None = None, dropout: float = 0.0, targets: str = "all"
+    model: _Model,
+    rank: int,
+    *,
+    alpha: float | None = None,
+    dropout: float = 0.0,
+    targets: str = "all",
+    rslora: bool = False,
+    dora: bool = False,
+    modules: str | None = None,
+    tied: bool = False,
+    ranks: str | None = None,
+    alphas: str | None = None,
 ) -> _Model:
     """Freezes any module, and gives its linear layers a trainable adapter that at first changes nothing. Returns it.
 
     `alpha` is twice the rank by default. `targets` lists, with commas, parts of the layers' names, such as
-    "attention" or "query,value". "all" is every `nn.Linear`, and in a `LanguageModel` every one but the head.
+    "attention" or "query,value". "all" is every `nn.Linear`, and in a language model those of the blocks, with
+    any experts. `ranks` and `alphas` make exceptions, as in "mlp=16,query=4".
+
+    `rslora` divides alpha by the root of the rank, and `dora` also trains the length of each row. `modules`, such as
+    "embedding,head,norms", are trained in full, as copies. With `tied`, layers that share a matrix share its adapter.
 
     >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
     >>> model = tg.models.add_lora(model, rank=2, targets="0")
     >>> [name for name, parameter in model.named_parameters() if parameter.requires_grad]
     ['0.lora_a', '0.lora_b']
     """
-    attach(model, Lora(rank, alpha, dropout, targets))
+    attach(model, Lora(rank, alpha, dropout, targets, rslora, dora, modules, tied, ranks, alphas))
     return model
 
 
-def lora_of(model: LanguageModel) -> Lora | None:
-    return Lora(**settings) if (settings := model._origin.get("lora")) else None
+@no_grad()
+def merged_weight(layer: nn.Module, name: str = "weight") -> Tensor:
+    """A parameter or a buffer of the layer, with whatever its adapter does to it."""
+    own = stored(layer)
+    if name in terms_of(layer):
+        return terms_of(layer)[name].merged(layer)
+    if COPY + name in own:
+        return own[COPY + name].detach().to(own[COPY + name].dtype if layer._parameters.wide else own[name].dtype)  # type: ignore[attr-defined]
+    value: Tensor = getattr(layer, name)
+    return value
+
+
+def detach(layer: nn.Module) -> None:
+    lookup.release(layer)
+    forget(layer)
+    for key in [key for key, hook in layer._forward_hooks.items() if isinstance(hook, Term)]:
+        del layer._forward_hooks[key], layer._forward_hooks_with_kwargs[key]
+    for name in [name for name in layer._parameters if is_adapters(name)]:
+        delattr(layer, name)
+    if isinstance(layer, Experts):
+        layer.terms.clear()
+    vars(layer).pop("_lora_terms", None)
+
+
+@contextmanager
+def _evaluating(layer: nn.Module) -> Iterator[None]:
+    training, layer.training = layer.training, False
+    try:
+        yield
+    finally:
+        layer.training = training
 
 
 @no_grad()
-def merged_weight(layer: nn.Linear) -> Tensor:
-    """The one matrix that does what the weight and its adapter do together."""
-    weight: Tensor = layer.weight
-    for term in _terms(layer).values():
-        weight = weight + (layer.lora_b * term.scale) @ layer.lora_a
-    return weight
-
-
-def detach(layer: nn.Linear) -> None:
-    for key in _terms(layer):
-        del layer._forward_hooks[key], layer._forward_hooks_with_kwargs[key], layer.lora_a, layer.lora_b
+def check_mergeable(model: nn.Module) -> None:
+    """A hook adds to a layer's output. That is a change of its matrix only if the output is a product with it."""
+    for path, layer in adapted(model).items():
+        term, weight = terms_of(layer).get("weight"), stored(layer).get("weight")
+        if term is None or term.kind == "bare" or type(layer).forward.__module__.startswith("tapegrad."):
+            continue
+        assert weight is not None
+        if term.kind == "embedding":
+            x = _core.full((1, 1), len(weight) // 2, _core.int64, weight.device)
+            expected = weight[x].float() * getattr(layer, "embed_scale", 1.0)
+        else:
+            matrix = weight.T if term.transposed else weight
+            x = _core.full((1, matrix.size(1)), 1, _core.float32, weight.device).cumsum(1).cos()
+            x, bias = x if term.wide else x.to(weight.dtype), stored(layer).get("bias")
+            expected = _core.linear(x.float(), matrix.float(), None if bias is None else bias.float())
+        with _evaluating(layer):
+            found = layer.forward(x)
+        rounding = 1e-4 if found.dtype.itemsize > 2 else 2e-2
+        if found.shape != expected.shape or (found - expected).abs().max() > rounding * expected.abs().max():
+            raise InputError(
+                f"{path or 'the layer'}, a {type(layer).__name__}, does more than multiply by its weight, so merging "
+                "its adapter would change what it computes"
+            )
 
 
 def merge_lora(model: _Model) -> _Model:
@@ -175,19 +261,24 @@ def merge_lora(model: _Model) -> _Model:
     >>> list(model.state_dict())
     ['weight', 'bias']
     """
-    layers, uses = adapted(model), [id(weight) for _, weight in model.named_parameters(remove_duplicate=False)]
-    if tied := [name for name, layer in layers.items() if uses.count(id(layer.weight)) > _uses_of(layer, model)]:
-        raise InputError(f"{tied[0]} shares its weight with another layer, which merging would change too")
-    for layer in layers.values():
-        # Only a `LanguageModel`'s layers compute in a wider type than they store.
-        layer.weight.data = (
-            merged_weight(layer) if isinstance(layer, Linear) else merged_weight(layer).to(layer.weight.dtype)
-        )
-        detach(layer)
-    if layers and isinstance(model, LanguageModel):
+    if not adapted(model):
+        return model
+    check_mergeable(model)
+    if tying.parts_head(model):
+        tying.untie(model)
+    holders = defaultdict[int, list[tuple[nn.Module, str]]](list)
+    for layer in adapted(model).values():
+        for name, weight in stored(layer).items():
+            if name in terms_of(layer) or COPY + name in layer._parameters:
+                holders[id(weight)].append((layer, name))
+    for (layer, name), *others in holders.values():
+        stored(layer)[name].data = merged_weight(layer, name)
+        # Each old matrix is let go before the next new one is made.
+        for each in (layer, *(other for other, _ in others)):
+            forget(each)
+    for module in model.modules():
+        detach(module) if terms_of(module) or isinstance(module._parameters, lookup.Lookup) else lookup.release(module)
+    tying.drop_idle_head(model)
+    if isinstance(model, LanguageModel):
         model._origin = model._origin | {"lora": None, "published": None, "under": None}
     return model
-
-
-def _uses_of(layer: nn.Module, model: nn.Module) -> int:
-    return sum(each is layer for _, each in model.named_modules(remove_duplicate=False))

@@ -24,7 +24,7 @@ def note(module: Module) -> None:
         # One that is still being made has nothing to go back to.
         if id(module) not in journal._modules and "_modules" in vars(module):
             tables = vars(module), module._parameters, module._buffers, module._modules
-            journal._modules[id(module)] = module, [(table, dict(table)) for table in tables]
+            journal._modules[id(module)] = module, [(table, dict(table.items())) for table in tables]
 
 
 class Journal:

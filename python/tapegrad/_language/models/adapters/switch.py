@@ -6,8 +6,8 @@ from contextvars import ContextVar
 
 from .... import nn
 
-# The ids of the modules that go without their adapter. Other threads have their own, and `checkpoint` keeps the one
-# that a block first ran under.
+# The modules that go without their adapter, by the ids of their tables of parameters. Other threads have their own
+# set, and `checkpoint` keeps the one that a block first ran under.
 OFF = ContextVar[frozenset[int]]("adapters that are off", default=frozenset())
 
 
@@ -24,7 +24,7 @@ def adapter_off(model: nn.Module) -> Iterator[None]:
     ...     tg.equal(layer(x), before)
     True
     """
-    token = OFF.set(OFF.get() | {id(module) for module in model.modules()})
+    token = OFF.set(OFF.get() | {id(module._parameters) for module in model.modules()})
     try:
         yield
     finally:

@@ -1,0 +1,181 @@
+"""From the names that a user gives to the matrices and modules that they mean."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from .... import nn
+from ...._support.errors import InputError
+from ..layers import Embedding
+from ..model import LanguageModel
+from .terms import Kind, stored
+
+# Names that mean the same in every family, and what families call those parts.
+_BLOCKS = ("layers", "h")
+_ATTENTION = ("attention", "self_attn", "attn", "self_attention", "linear_attn")
+_MLP = ("mlp", "feed_forward", "block_sparse_moe", "ffn")
+_IN_ATTENTION = {
+    "query": ("q_proj",),
+    "key": ("k_proj",),
+    "value": ("v_proj",),
+    "qkv": ("qkv_proj", "c_attn", "query_key_value", "in_proj_qkv"),
+    "out": ("o_proj", "out_proj", "c_proj", "dense"),
+}
+_IN_MLP = {
+    "gate": ("gate_proj", "w1"),
+    "up": ("up_proj", "c_fc", "fc1", "w3", "dense_h_to_4h"),
+    "gate_up": ("gate_up_proj",),
+    "down": ("down_proj", "c_proj", "fc2", "w2", "dense_4h_to_h"),
+}
+
+
+def _portable(name: str) -> str:
+    """`blocks.0.attention.query` for `model.layers.0.self_attn.q_proj`."""
+    parts, words = [], dict[str, tuple[str, ...]]()
+    for part in name.split("."):
+        if part in _ATTENTION or part in _MLP:
+            part, words = ("attention", _IN_ATTENTION) if part in _ATTENTION else ("mlp", _IN_MLP)
+        parts.append("blocks" if part in _BLOCKS else next((word for word in words if part in words[word]), part))
+    return ".".join(parts)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A matrix, or a stack of them, that can have an adapter. One that is not `usual` has to be named itself."""
+
+    path: str
+    layer: nn.Module
+    parameter: str
+    kind: Kind
+    transposed: bool
+    usual: bool
+    role: str | None
+
+    @property
+    def name(self) -> str:
+        return self.path if self.parameter == "weight" else f"{self.path}.{self.parameter}"
+
+    @property
+    def weight(self) -> Any:
+        return stored(self.layer)[self.parameter]
+
+
+def _is_embedding(module: nn.Module) -> bool:
+    return isinstance(module, nn.Embedding | Embedding)
+
+
+def _is_conv1d(module: nn.Module) -> bool:
+    """transformers' linear layer for GPT-2, which stores its matrix transposed."""
+    return any(kind.__name__ == "Conv1D" for kind in type(module).__mro__) and hasattr(module, "nf")
+
+
+def _roles(model: nn.Module) -> dict[int, str]:
+    """By the modules' ids."""
+    roles = {}
+    for path, module in model.named_modules():
+        if "router" in type(module).__name__.lower() or "router" in path.split("."):
+            roles |= dict.fromkeys(map(id, module.modules()), "router")
+        elif "experts" in module._modules and (gate := module._modules.get("gate")) is not None:
+            roles |= dict.fromkeys(map(id, gate.modules()), "router")
+        if "norm" in type(module).__name__.lower():
+            roles[id(module)] = "norms"
+    if isinstance(model, LanguageModel):
+        tables = (each for each in model.modules() if _is_embedding(each))
+        tokens = next((each for each in tables if len(stored(each)["weight"]) == model.config.vocabulary), None)
+        roles |= {id(tokens): "embedding", id(model._head.layer): "head"}
+    return roles
+
+
+def sites_of(model: nn.Module) -> dict[str, Site]:
+    sites, roles = [], _roles(model)
+    for path, layer in model.named_modules():
+        own, role = stored(layer), roles.get(id(layer))
+        in_a_block = any(map(str.isdigit, path.split(".")))
+        usual = not isinstance(model, LanguageModel) or (in_a_block and role is None)
+        if isinstance(layer, nn.Linear) or _is_conv1d(layer):
+            if "weight" not in own:
+                raise InputError(f"{path or 'the layer'} computes its weight, as a parametrization does: remove that")
+            sites.append(Site(path, layer, "weight", "linear", _is_conv1d(layer), usual, role))
+        elif _is_embedding(layer):
+            sites.append(Site(path, layer, "weight", "embedding", False, False, role))
+        elif role == "router" and getattr(own.get("weight"), "ndim", 0) == 2:
+            sites.append(Site(path, layer, "weight", "bare", False, False, role))
+        elif path.endswith("experts"):
+            stacks = [name for name, each in own.items() if getattr(each, "ndim", 0) == 3 and "lora_" not in name]
+            transposed = bool(getattr(layer, "is_transposed", False))
+            sites += [Site(path, layer, name, "bare", transposed, usual, role) for name in stacks]
+    return {site.name: site for site in sites}
+
+
+def _ends(name: str, target: str) -> bool:
+    return f".{name}".endswith(f".{target}")
+
+
+def matching(sites: Collection[Site], target: str) -> list[str]:
+    """The model's own names come first, and the portable ones count only where those find nothing."""
+    if target == "all":
+        return [site.name for site in sites if site.usual]
+
+    def spelt(spell: Callable[[str], str]) -> list[str]:
+        return [
+            site.name
+            for site in sites
+            if (f".{target}." in f".{spell(site.name)}." if site.usual else _ends(spell(site.name), target))
+        ]
+
+    return spelt(str) or [site.name for site in sites if site.role == target] or spelt(_portable)
+
+
+def _known(names: Iterable[str]) -> str:
+    return ", ".join(list(dict.fromkeys(part for part in names if part and not part.isdigit()))[:40])
+
+
+def choose(sites: dict[str, Site], targets: str) -> dict[str, Site]:
+    if not sites:
+        raise InputError("the model has no nn.Linear for LoRA to adapt")
+    wanted = set[str]()
+    for target in map(str.strip, targets.split(",")):
+        if not (found := matching(sites.values(), target)):
+            spellings = [spell(name) for spell in (_portable, str) for name, site in sites.items() if site.usual]
+            parts = [part for name in spellings for part in name.split(".")[-2:]]
+            known = _known(["all", *parts, *(site.role or name for name, site in sites.items() if not site.usual)])
+            raise InputError(f"this model has no LoRA target {target!r}. It has {known}")
+        wanted.update(found)
+    return {name: site for name, site in sites.items() if name in wanted}
+
+
+def modules_matching(model: nn.Module, target: str) -> list[str]:
+    roles = _roles(model)
+    modules = {path: module for path, module in model.named_modules() if path and any(True for _ in module.parameters())}
+    return (
+        [path for path in modules if _ends(path, target)]
+        or [path for path, module in modules.items() if roles.get(id(module)) == target]
+        or [path for path in modules if _ends(_portable(path), target)]
+    )
+
+
+def choose_modules(model: nn.Module, names: str | None) -> dict[str, nn.Module]:
+    """Those that hold the parameters of the named modules, by path."""
+    chosen = {}
+    for target in map(str.strip, () if names is None else names.split(",")):
+        if not (found := modules_matching(model, target)):
+            leaves = (name.split(".")[-2] for name, _ in model.named_parameters(remove_duplicate=False) if "." in name)
+            known = _known([*_roles(model).values(), *leaves])
+            raise InputError(f"this model has no module {target!r} with weights to train. It has {known}")
+        for path in found:
+            chosen |= dict(model.get_submodule(path).named_modules(prefix=path))
+    for path, module in chosen.items():
+        if buffers := [name for name, each in module._buffers.items() if each is not None]:
+            if kept := [name for name in buffers if name not in module._non_persistent_buffers_set]:
+                raise InputError(f"{path} cannot be trained in full, since an adapter cannot hold its buffer {kept[0]}")
+    return {path: module for path, module in chosen.items() if any(True for _ in module.parameters(recurse=False))}
+
+
+def shortest_names(chosen: Collection[str], select: Callable[[str], Iterable[str]]) -> list[str]:
+    """Each by its name within its block, where that selects only what was chosen."""
+    wanted, names = set(chosen), dict[str, str]()
+    for name in chosen:
+        parts = name.split(".")
+        names[name] = ".".join(parts[next((at + 1 for at, part in enumerate(parts[:-1]) if part.isdigit()), 0) :])
+    exact = {short for short in set(names.values()) if wanted.issuperset(select(short))}
+    return sorted({short if short in exact else name for name, short in names.items()})
