@@ -108,7 +108,11 @@ def _chosen(model: nn.Module, lora: Lora) -> tuple[dict[str, Site], dict[str, nn
     sites = choose(every, lora.targets)
     if lora.tied:
         sites, modules = tying.with_partners(every, sites, modules)
-    sites = {name: site for name, site in sites.items() if site.path not in modules}
+    twice = [name for name, site in sites.items() if site.path in modules]
+    if twice and (len(twice) == len(sites) or not all(sites[name].usual for name in twice)):
+        name = next((name for name in twice if not sites[name].usual), twice[0])
+        raise InputError(f"{name} is among both lora_targets and lora_modules: leave it out of one")
+    sites = {name: site for name, site in sites.items() if name not in twice}
     if (lora.dora or lora.dropout) and (bare := [name for name, site in sites.items() if site.kind == "bare"]):
         raise InputError(
             f"{'DoRA' if lora.dora else 'lora_dropout'} is not defined for {bare[0]}, which is no layer of its own: "
@@ -198,13 +202,11 @@ def add_lora(
 @no_grad()
 def merged_weight(layer: nn.Module, name: str = "weight") -> Tensor:
     """A parameter or a buffer of the layer, with whatever its adapter does to it."""
-    own = stored(layer)
+    table: object = layer._parameters
     if name in terms_of(layer):
         return terms_of(layer)[name].merged(layer)
-    if COPY + name in own:
-        return own[COPY + name].detach().to(own[COPY + name].dtype if layer._parameters.wide else own[name].dtype)  # type: ignore[attr-defined]
-    value: Tensor = getattr(layer, name)
-    return value
+    value: Tensor = table.trained(name) if isinstance(table, lookup.Lookup) and name in table else getattr(layer, name)
+    return value.detach()
 
 
 def detach(layer: nn.Module) -> None:

@@ -133,7 +133,7 @@ class Transformer(LanguageModel):
 
     @property
     def _head(self) -> Head:
-        return Head(self.tokens.weight if self.config.tied_head else self.head, self.config.logit_cap)
+        return Head(self.head if "head" in self._modules else self.tokens.weight, self.config.logit_cap)
 
     def _embedded(self, ids: Tensor, layout: Layout) -> Tensor:
         x = widened(self.tokens(ids), self.norm)

@@ -29,12 +29,17 @@ class Lookup(MutableMapping[str, Any]):
     table: dict[str, Any]
     wide: bool
 
+    def trained(self, name: str) -> Any:
+        """Its copy, if it has one."""
+        value = self.table.get(COPY + name, self.table[name])
+        return value if self.wide else value.to(self.table[name].dtype)
+
     def __getitem__(self, name: str) -> Any:
         value = self.table[name]
         if id(self) in OFF.get():
             return value
-        if (copy := self.table.get(COPY + name)) is not None:
-            return copy if self.wide else copy.to(value.dtype)
+        if COPY + name in self.table:
+            return self.trained(name)
         if not (running := _running.get()) or (term := terms_of(self.layer).get(name)) is None:
             return value
         caller, merged = running[-1]
