@@ -24,7 +24,7 @@ VARIANTS = [
     {"modules": "embedding,norms"},
     {"modules": "head"},
     {"modules": "embedding", "tied": True},
-    {"targets": "query,embedding"},
+    {"targets": "out,embedding"},
     {"targets": "head,embedding", "dora": True},
     {"targets": "head", "tied": True},
 ]
@@ -53,8 +53,11 @@ def scratch():
 
 
 def gradients(model, loss):
+    """In one vector. Only the adapter has any, and each part of it has."""
     trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
-    return dict(zip(trained, tg.autograd.grad(loss, list(trained.values())), strict=True))
+    found = tg.autograd.grad(loss, list(trained.values()))
+    assert all(map(is_adapters, trained)) and all(each.any() for each in found)
+    return tg.cat([each.flatten() for each in found])
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
@@ -66,7 +69,6 @@ def test_a_variant_starts_as_the_base_switches_off_and_merges(make, variant, dev
     tuned = moved(model)(IDS)
     assert (tuned - base).abs().max() > 0.05
     found = gradients(model, model.loss(IDS, IDS))
-    assert all(is_adapters(name) and each.any() for name, each in found.items())
     assert_close(found, gradients(model, F.cross_entropy(model(IDS)[0], IDS[0].to(device), reduction="sum")), 1e-4)
     with adapter_off(model):
         assert tg.equal(model(IDS), base)
@@ -153,7 +155,6 @@ def test_a_layer_whose_weight_is_read_without_calling_it_is_adapted_too(dora):
     tuned = moved(add_lora(model, 2, dora=dora, modules="norm"))(x)
     found = gradients(model, tuned.square().sum())
     assert model[0].read.weight is frozen
-    assert all(each.any() for each in found.values())
     assert_close(gradients(model, checkpoint(model, x).square().sum()), found)
     with adapter_off(model):
         assert tg.equal(model(x), base)

@@ -147,7 +147,7 @@ def attach(model: nn.Module, lora: Lora, *, initialise: bool = True) -> None:
         for name, site in sites.items():
             layer, key = site.layer, id(site.weight) if lora.tied else name
             if key not in shared:
-                shared[key] = lora.scale(*sizes[name]), *_pair(site, sizes[name][0], initialise)
+                shared[key] = lora.scale_for(*sizes[name]), *_pair(site, sizes[name][0], initialise)
             scale, a, b = shared[key]
             term = Term(scale, lora.dropout, site.kind, site.parameter, site.transposed, lora.dora, wide)
             layer.register_parameter(term.name("a"), a)

@@ -191,8 +191,12 @@ def _settings(options: Options, labels: Collection[str], architecture: Pretraine
         raise InputError("it has no weights for the layers that target_modules names")
     # With the two tied, peft names only the embedding, and saves the head's tensors too.
     ends = [site for site in every.values() if site.role in ("embedding", "head")]
-    are_held = [_PREFIX + theirs[site.path] in owners or f"{_PREFIX}{theirs[site.path]}.weight" in labels for site in ends]
-    is_shared = len(ends) == 2 and ends[0].weight is ends[1].weight and any(site.name in [*sites, *saved] for site in ends)
+    are_held = [
+        _PREFIX + theirs[site.path] in owners or f"{_PREFIX}{theirs[site.path]}.weight" in labels for site in ends
+    ]
+    is_shared = (
+        len(ends) == 2 and ends[0].weight is ends[1].weight and any(site.name in [*sites, *saved] for site in ends)
+    )
     parameters = options.get("target_parameters")
     keys = {name: theirs[site.path] for name, site in sites.items()}
     keys |= {name: key for name in sites if _is_named(key := f"{keys[name]}.{sites[name].parameter}", parameters)}
@@ -259,9 +263,7 @@ def read(
 def _patterns(values: dict[str, Any], usual: float, shorten: Callable[[list[str]], list[str]]) -> dict[str, Any]:
     others = dict.fromkeys(value for value in values.values() if value != usual)
     return {
-        re.escape(name): value
-        for value in others
-        for name in shorten([key for key in values if values[key] == value])
+        re.escape(name): value for value in others for name in shorten([key for key in values if values[key] == value])
     }
 
 

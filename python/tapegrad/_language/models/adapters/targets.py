@@ -146,7 +146,9 @@ def choose(sites: dict[str, Site], targets: str) -> dict[str, Site]:
 
 def modules_matching(model: nn.Module, target: str) -> list[str]:
     roles = _roles(model)
-    modules = {path: module for path, module in model.named_modules() if path and any(True for _ in module.parameters())}
+    modules = {
+        path: module for path, module in model.named_modules() if path and any(True for _ in module.parameters())
+    }
     return (
         [path for path in modules if _ends(path, target)]
         or [path for path, module in modules.items() if roles.get(id(module)) == target]
