@@ -16,6 +16,12 @@ Options: TypeAlias = dict[str, Any]
 Values: TypeAlias = Callable[[str], Tensor]
 
 
+def untied(options: Options) -> Options:
+    """For the same model with a head of its own. LFM2 has a second name for the option."""
+    text = {"text_config": untied(options["text_config"])} if isinstance(options.get("text_config"), dict) else {}
+    return options | text | dict.fromkeys(["tie_word_embeddings", *(options.keys() & {"tie_embedding"})], False)
+
+
 class Architecture(ABC):
     @property
     @abstractmethod
@@ -38,6 +44,10 @@ class Architecture(ABC):
     @abstractmethod
     def with_dropout(self, dropout: float) -> Self:
         """With this rate in the place of each of its own."""
+
+    @abstractmethod
+    def untied(self) -> Self:
+        """With a head that does not share the embedding's matrix."""
 
     @abstractmethod
     def cut_down(self, layers: int, vocabulary: int) -> Self:
@@ -69,6 +79,9 @@ class Pretrained(Architecture):
 
     def with_dropout(self, dropout: float) -> Self:
         return replace(self, dropout=dropout)
+
+    def untied(self) -> Self:
+        return replace(self, options=untied(self.options))
 
     @abstractmethod
     def placed(self, tensors: Mapping[str, _core.Stored]) -> dict[str, Weight]:

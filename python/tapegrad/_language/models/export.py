@@ -19,6 +19,8 @@ from ..._tensor import Tensor
 from ...autograd import no_grad
 from ..data import TOKENIZER_FILES, Codec
 from . import hub as _hub
+from .adapters import peft_format
+from .adapters.tying import parts_head
 from .architecture import Architecture, Options, Pretrained
 from .folders import (
     ADAPTER_CONFIG,
@@ -28,14 +30,11 @@ from .folders import (
     PROCESSOR_FILES,
     SHARDS,
     WEIGHTS,
-    adapter_name,
     read_config,
-    shortest_names,
     tensors_in,
 )
 from .kinds import architecture_of, has_architecture
-from .layers import Linear
-from .lora import adapted, lora_of, merged_weight, targeted
+from .lora import check_mergeable, lora_of, merged_weight
 from .migrations import as_family
 from .model import LanguageModel
 from .opening import generation_of, open_source
@@ -123,9 +122,7 @@ def _write_tokenizer(folder: Path, model: LanguageModel) -> dict[str, Any]:
 
 def _merged(model: LanguageModel, name: str) -> Tensor:
     path, _, leaf = name.rpartition(".")
-    layer = model.get_submodule(path)
-    values: Tensor = merged_weight(layer) if leaf == "weight" and isinstance(layer, Linear) else getattr(layer, leaf)
-    return values
+    return merged_weight(model.get_submodule(path), leaf)
 
 
 @no_grad()
@@ -192,9 +189,11 @@ def _with_settings(options: Options, settings: Options) -> Options:
 
 
 def _write_merged(model: LanguageModel, folder: Path, dtype: _core.dtype) -> None:
-    architecture = architecture_of(model)
+    check_mergeable(model)
+    base = architecture_of(model)
+    architecture = base.untied() if parts_head(model) else base
     options, tensors = architecture.published(model, functools.partial(_merged, model))
-    others, files = _other_parts(architecture, model._origin.get("whole"))
+    others, files = _other_parts(base, model._origin.get("whole"))
     if others and isinstance(architecture, Pretrained):
         options = architecture.options
         tensors = {architecture.label_beside(label, others): tensor for label, tensor in tensors.items()}
@@ -220,7 +219,7 @@ def _check_base(model: LanguageModel, published: dict[str, Any], folder: Path) -
 
 
 def _write_adapter(model: LanguageModel, folder: Path, dtype: _core.dtype) -> None:
-    lora, origin, layers = lora_of(model), model._origin, adapted(model)
+    lora, origin = lora_of(model), model._origin
     if lora is None:
         raise InputError("the model has no LoRA adapter, so it can only be written whole")
     if origin.get("published") is None:
@@ -228,19 +227,12 @@ def _write_adapter(model: LanguageModel, folder: Path, dtype: _core.dtype) -> No
     _check_base(model, origin["published"], folder)
     architecture = architecture_of(model)
     assert isinstance(architecture, Pretrained)
-    targets = shortest_names(layers, targeted(model, "all"))
-    options = {
-        **{"peft_type": "LORA", "task_type": "CAUSAL_LM", "inference_mode": True},
-        **{"base_model_name_or_path": origin["published"]["source"], "revision": origin["published"]["revision"]},
-        **{"r": lora.rank, "lora_alpha": lora.alpha or 2 * lora.rank, "lora_dropout": lora.dropout, "bias": "none"},
-        # GPT-2 has a c_proj in attention and another in the MLP, so each is named with its parent.
-        "target_modules": sorted(map(architecture.peft_name, layers if architecture.is_a_part else targets)),
-        "fan_in_fan_out": architecture.options["model_type"] == "gpt2",
-    }
-    names = [f"{name}.lora_{kind}" for name in layers for kind in "ab"]
-    tensors = {adapter_name(architecture, name): model.get_parameter(name).detach().to(dtype) for name in names}
+    options, tensors = peft_format.written(model, lora, architecture)
+    options |= {"base_model_name_or_path": origin["published"]["source"], "revision": origin["published"]["revision"]}
     with _staged(folder) as stage:
-        _core.save_safetensors(stage / ADAPTER_WEIGHTS, dict(tensors), _METADATA)
+        _core.save_safetensors(
+            stage / ADAPTER_WEIGHTS, {label: each.to(dtype) for label, each in tensors.items()}, _METADATA
+        )
         _write_tokenizer(stage, model)
         _write_json(stage / ADAPTER_CONFIG, options)
 

@@ -1,8 +1,11 @@
 """Giving a model an adapter, and folding one into its weights."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +18,7 @@ from ...autograd import no_grad
 from .adapters import lookup, tying
 from .adapters.lookup import COPY
 from .adapters.settings import Lora
-from .adapters.targets import Site, choose, choose_modules, sites_of
+from .adapters.targets import Site, choose, choose_modules, matching, modules_matching, sites_of
 from .adapters.terms import ExpertsTerm, Term, forget, stored, terms_of
 from .layers import Linear
 from .layers.experts import Experts
@@ -121,6 +124,24 @@ def _chosen(model: nn.Module, lora: Lora) -> tuple[dict[str, Site], dict[str, nn
     return sites, modules
 
 
+def fitted(lora: Lora, model: nn.Module) -> Lora:
+    """Much the same adapter, to measure on a model that has only the first layers, and so may lack some targets."""
+
+    def kept(names: str | None, find: Callable[[str], object]) -> str | None:
+        return ",".join(each for each in (names or "").split(",") if find(each.partition("=")[0].strip())) or None
+
+    with tying.own_head(model):
+        every = sites_of(model)
+        # What names a block stands for all of them.
+        targets = kept(re.sub(r"[^,]*\.\d+\.", "", lora.targets), partial(matching, every.values()))
+        modules = kept(lora.modules, partial(modules_matching, model))
+        sites = choose(every, targets or "all")
+    ranks = kept(lora.ranks, partial(matching, sites.values()))
+    if any(site.kind == "bare" for site in sites.values()):
+        lora = replace(lora, dora=False, dropout=0.0)
+    return replace(lora, targets=targets or "all", modules=modules, ranks=ranks, alphas=None)
+
+
 def _guard_reads(model: nn.Module, site: Site, wide: bool) -> None:
     """tapegrad's own modules call their layers. Any other might read the weight instead."""
     if isinstance(site.layer, Experts):
@@ -147,7 +168,7 @@ def attach(model: nn.Module, lora: Lora, *, initialise: bool = True) -> None:
         for name, site in sites.items():
             layer, key = site.layer, id(site.weight) if lora.tied else name
             if key not in shared:
-                shared[key] = lora.scale_for(*sizes[name]), *_pair(site, sizes[name][0], initialise)
+                shared[key] = lora.scale(*sizes[name]), *_pair(site, sizes[name][0], initialise)
             scale, a, b = shared[key]
             term = Term(scale, lora.dropout, site.kind, site.parameter, site.transposed, lora.dora, wide)
             layer.register_parameter(term.name("a"), a)

@@ -158,7 +158,7 @@ def _open_adapter(location: str, revision: str | None, folder: Path, search: _Se
     if base.path.is_file():
         raise InputError(f"the base of a peft adapter must be a transformers model, and {named} is a run")
     assert isinstance(base.architecture, Pretrained)
-    lora, weights = _folders.read_adapter(folder, base.architecture)
+    lora, weights = _folders.read_adapter(folder, base.architecture, base.weights)
     own = {"folder": str(folder.resolve())} if (folder / "tokenizer.json").exists() else {}
     origin = base.origin | own | {"base": vars(identify(base)), "published": _published(base)}
     return Source(location, revision, folder, base.architecture, weights, origin, lora, base)

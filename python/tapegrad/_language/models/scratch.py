@@ -35,6 +35,9 @@ class Scratch(Architecture):
     def with_dropout(self, dropout: float) -> Self:
         return type(self)(replace(self.config, dropout=dropout, attention_dropout=None, embedding_dropout=None))
 
+    def untied(self) -> Self:
+        return type(self)(replace(self.config, tied_head=False))
+
     def cut_down(self, layers: int, vocabulary: int) -> Self:
         full = tuple(layer for layer in self.config.full_layers if layer < layers)
         return type(self)(replace(self.config, layers=layers, vocabulary=vocabulary, full_layers=full, padding_id=None))

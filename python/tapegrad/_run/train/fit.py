@@ -14,7 +14,6 @@ from ..._language.models.bundle import bundle_in_memory, own_codec
 from ..._language.models.kinds import has_architecture, is_built_in
 from ..._support.errors import InputError, suggestion
 from ..._support.files import FilePath
-from ..._support.settings import values_of
 from ..._tensor import Tensor
 from ...nn import Module
 from ...nn.modules.batchnorm import _BatchNorm
@@ -179,7 +178,7 @@ def fit(
             bundle = bundle_in_memory(model, codec or own_codec(model), None if resume else folder.path)
             identity |= {name: before[name] for name in ("preset", "from", *ARCHITECTURE) if name in before}
             identity |= (
-                {name: value for name, value in values_of(bundle.lora).items() if value is not None}
+                {name: value for name, value in bundle.lora.recorded("lora_").items() if value is not None}
                 if bundle.lora
                 else {}
             )

@@ -141,7 +141,7 @@ def _from_scratch(plan: Plan, device: _core.device, reading: Progress) -> Design
 def _going_on_with(adapter: Lora, plan: Plan) -> Plan:
     """An adapter is trained further as it is, but for its dropout."""
     own, asked = values_of(adapter), values_of(plan.lora or adapter)
-    own["lora_alpha"] = adapter.scale * adapter.rank if "lora_alpha" in plan.given else adapter.alpha
+    own["lora_alpha"] = adapter.usual_alpha if "lora_alpha" in plan.given else adapter.alpha
     if changes := differences(own, asked, [name for name in LORA if name in plan.given and name != "lora_dropout"]):
         raise InputError(
             f"{plan.setup.from_} is an adapter, which --from trains further, but {'; '.join(changes)}. Leave that "

@@ -4,7 +4,6 @@ import contextlib
 import math
 import mmap
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from pathlib import Path
 from ... import _core
 from ..._language.models.architecture import Architecture
 from ..._language.models.head import chunk_rows
-from ..._language.models.lora import Lora, attach, is_adapters
+from ..._language.models.lora import Lora, attach, fitted, is_adapters
 from ..._language.models.model import LanguageModel, Sizes
 from ..._support.errors import InputError
 from ..._support.terminal import size
@@ -87,9 +86,8 @@ class Needs:
         return self.architecture.config
 
     def cut_down(self, layers: int, vocabulary: int) -> "Needs":
-        # Targets that name their blocks may name none of these.
-        lora = replace(self.lora, targets="all") if self.lora and re.search(r"\d", self.lora.targets) else self.lora
-        return replace(self, architecture=self.architecture.cut_down(layers, vocabulary), lora=lora)
+        architecture = self.architecture.cut_down(layers, vocabulary)
+        return replace(self, architecture=architecture, lora=self.lora and fitted(self.lora, architecture.hollow()))
 
     @cached_property
     def _model(self) -> LanguageModel:

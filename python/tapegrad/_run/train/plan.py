@@ -120,7 +120,9 @@ class Plan:
 
     def values(self) -> Values:
         """In one order, however they were given, so that equal runs save equal bytes."""
-        values = values_of(self.setup) | self.settings.as_values() | (self.lora.recorded(Lora.PREFIX) if self.lora else {})
+        values = (
+            values_of(self.setup) | self.settings.as_values() | (self.lora.recorded(Lora.PREFIX) if self.lora else {})
+        )
         values |= self.architecture | {"data": self.data.to_json()}
         return {name: values[name] for name in KNOWN if values.get(name) is not None}
 

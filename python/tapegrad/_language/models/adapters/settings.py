@@ -57,11 +57,7 @@ class Lora:
     def usual_alpha(self) -> float:
         return self.alpha or 2.0 * self.rank
 
-    @property
-    def scale(self) -> float:
-        return self.scale_for(self.rank, self.usual_alpha)
-
-    def scale_for(self, rank: int, alpha: float) -> float:
+    def scale(self, rank: int, alpha: float) -> float:
         return alpha / (math.sqrt(rank) if self.rslora else rank)
 
     def recorded(self, prefix: str = "") -> dict[str, Any]:

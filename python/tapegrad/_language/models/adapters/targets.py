@@ -167,9 +167,9 @@ def choose_modules(model: nn.Module, names: str | None) -> dict[str, nn.Module]:
         for path in found:
             chosen |= dict(model.get_submodule(path).named_modules(prefix=path))
     for path, module in chosen.items():
-        if buffers := [name for name, each in module._buffers.items() if each is not None]:
-            if kept := [name for name in buffers if name not in module._non_persistent_buffers_set]:
-                raise InputError(f"{path} cannot be trained in full, since an adapter cannot hold its buffer {kept[0]}")
+        buffers = [name for name, _ in module.named_buffers(recurse=False)]
+        if kept := [name for name in buffers if name not in module._non_persistent_buffers_set]:
+            raise InputError(f"{path} cannot be trained in full, since an adapter cannot hold its buffer {kept[0]}")
     return {path: module for path, module in chosen.items() if any(True for _ in module.parameters(recurse=False))}
 
 

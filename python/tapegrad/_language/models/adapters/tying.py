@@ -9,6 +9,7 @@ from typing import Any
 from .... import nn
 from ...._support.errors import InputError
 from ...._tensor import Tensor
+from ..architecture import untied
 from ..layers import Linear
 from ..model import LanguageModel
 from ..transformer import Transformer
@@ -80,14 +81,6 @@ def parts_head(model: nn.Module) -> bool:
             path = next(path for path, layer, name in holders if _change(layer, name))
             raise InputError(f"{path} shares its weight with another layer, which merging would change too")
     return bool(parted)
-
-
-def untied(options: dict[str, Any]) -> dict[str, Any]:
-    """A config.json, for the same model with a head of its own."""
-    text = {"text_config": untied(options["text_config"])} if isinstance(options.get("text_config"), dict) else {}
-    # LFM2 has a name of its own for it.
-    others = {"tie_embedding": False} if "tie_embedding" in options else {}
-    return options | text | others | {"tie_word_embeddings": False}
 
 
 def untie(model: Any) -> None:
