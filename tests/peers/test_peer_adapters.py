@@ -21,7 +21,7 @@ peft = peer_library("peft")
 SIZES = {"vocab_size": 260, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 SIZES |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None, "max_position_embeddings": 32}
 DECODER = SIZES | {"intermediate_size": 24, "num_key_value_heads": 1}
-EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 6}
+EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 8}
 BASES = {
     "llama": DECODER | {"tie_word_embeddings": True, "attention_bias": True, "pad_token_id": 3},
     "gpt2": SIZES,
@@ -142,7 +142,7 @@ ENDS, TIED = ["embed_tokens", "lm_head"], {"ensure_weight_tying": True}
     [
         ("llama", {"use_rslora": True, "rank_pattern": {r"1\..*q_proj": 5}, "alpha_pattern": {"v_proj": 7}}),
         ("llama", {"target_modules": "all-linear", "use_dora": True, "exclude_modules": ["k_proj"]}),
-        ("llama", {"target_modules": r".*\.1\.mlp\..*", "modules_to_save": [*ENDS, "input_layernorm"]}),
+        ("llama", {"target_modules": r".*\.1\.mlp\..*_proj", "modules_to_save": [*ENDS, "input_layernorm"]}),
         ("llama", {"layers_to_transform": [1], "layers_pattern": "layers", "modules_to_save": ENDS, **TIED}),
         ("llama", {"target_modules": [*ENDS, "o_proj"]}),
         ("llama", {"target_modules": ENDS, **TIED}),
