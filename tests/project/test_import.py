@@ -9,7 +9,7 @@ from helpers import python
 def test_the_import_leaves_out_what_few_programs_need():
     loaded = set(python("import sys, tapegrad; print(*sys.modules)").stdout.split())
     later = "checkpoint distributions linalg models optim profiler serialization testing utils"
-    later += " _run _serialization _standin"
+    later += " _run _serialization _standin _torch"
     assert "tapegrad.nn" in loaded
     assert not loaded & {"rich", "tapegrad.distributed", *(f"tapegrad.{name}" for name in later.split())}
 

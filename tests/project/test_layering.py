@@ -12,7 +12,7 @@ ORDER = """
     _tensor storage return_types linalg fft signal special overrides testing autograd amp gpu profiler
     distributed nn optim distributions
     _serialization serialization checkpoint hub utils
-    _language models
+    _torch _language models
     _selftest _standin _run train __main__ __init__
 """
 

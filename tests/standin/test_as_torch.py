@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tapegrad as tg
-from tapegrad._standin.boilerplate import _VERSION
+from tapegrad._torch.boilerplate import _VERSION
 from tapegrad._standin.distribution import METADATA, SITE, VERSION
 
 pytestmark = pytest.mark.slow

@@ -7,10 +7,10 @@ import pytest
 import tapegrad as tg
 from helpers import python
 from tapegrad import nn
-from tapegrad._standin.boilerplate import BOILERPLATE
-from tapegrad._standin.flop_counter import FlopCounterMode
-from tapegrad._standin.library import custom_op, register_autograd
-from tapegrad._standin.vmap import vmap
+from tapegrad._torch.boilerplate import BOILERPLATE
+from tapegrad._torch.flop_counter import FlopCounterMode
+from tapegrad._torch.library import custom_op, register_autograd
+from tapegrad._torch.vmap import vmap
 
 torch = BOILERPLATE["torch"]
 

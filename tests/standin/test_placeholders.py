@@ -8,8 +8,8 @@ import pytest
 
 from helpers import python
 from tapegrad import nn
-from tapegrad._standin.boilerplate import BOILERPLATE
-from tapegrad._standin.placeholders import PLACEHOLDERS, placeholder
+from tapegrad._torch.boilerplate import BOILERPLATE
+from tapegrad._torch.placeholders import PLACEHOLDERS, placeholder
 
 
 def own_names(module):
@@ -52,8 +52,8 @@ def test_all_can_be_imported_and_nothing_else_appears():
 import importlib, importlib.util, tapegrad
 tapegrad.install_as_torch()
 import torch
-from tapegrad._standin.boilerplate import BOILERPLATE
-from tapegrad._standin.placeholders import PLACEHOLDERS
+from tapegrad._torch.boilerplate import BOILERPLATE
+from tapegrad._torch.placeholders import PLACEHOLDERS
 
 for module, names in (*PLACEHOLDERS.items(), *BOILERPLATE.items()):
     imported = importlib.import_module(module)

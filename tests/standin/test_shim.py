@@ -15,7 +15,7 @@ import pytest
 import tapegrad as tg
 from helpers import python
 from tapegrad._run.cli import main
-from tapegrad._standin.boilerplate import _VERSION
+from tapegrad._torch.boilerplate import _VERSION
 
 
 @pytest.fixture(autouse=True)

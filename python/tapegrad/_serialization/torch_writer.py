@@ -107,7 +107,7 @@ class _Pickler(_PythonPickler):  # type: ignore[misc]
             self._save_name("torch", obj._name if kind is _core.dtype else obj.name)
         else:
             # The stand-in's `__version__` is text that compares as a version.
-            is_version = issubclass(kind, str) and kind.__module__.startswith("tapegrad._standin")
+            is_version = issubclass(kind, str) and kind.__module__.startswith("tapegrad._torch")
             super().save(str.__str__(obj) if is_version else obj, save_persistent_id)
 
     def _save_name(self, module: str, qualified: str) -> None:

@@ -14,11 +14,11 @@ from .._support.terminal import printable
 from .._tensor.arguments import DeviceLike
 from ..distributed._launcher import set_torchrun_variables
 from ..distributed._machine import own_gpu
-from . import cuda
-from .boilerplate import BOILERPLATE
+from .._torch import cuda
+from .._torch.boilerplate import BOILERPLATE
 from .distribution import Metadata, show_to_subprocesses
-from .missing import hide_refused_packages, report
-from .stand_ins import Importer, StandIn
+from .._torch.missing import hide_refused_packages, report
+from .._torch.stand_ins import Importer, StandIn
 
 __all__ = ["install_as_torch"]
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._torch import VERSION
+
 if TYPE_CHECKING:
     from importlib.metadata import Distribution, DistributionFinder
 
-VERSION = "2.13.0+tapegrad"
 # A folder for `sys.path`, with `torch.py` and its metadata.
 SITE = Path(__file__).parent / "site"
 METADATA = f"torch-{VERSION}.dist-info"

@@ -18,7 +18,8 @@ from pathlib import Path
 
 from .._support import files
 from .._support.errors import InputError
-from .distribution import METADATA, SITE, VERSION, is_stand_in
+from .._torch import VERSION
+from .distribution import METADATA, SITE, is_stand_in
 
 _ANY_VERSION = "torch-*+tapegrad"
 _CONSTRAINTS = "constraints.txt"

@@ -6,10 +6,10 @@ import warnings
 
 import pytest
 
-from tapegrad._standin.compilers import COMPILERS
-from tapegrad._standin.internals import INTERNALS
-from tapegrad._standin.library import LIBRARY
-from tapegrad._standin.placeholders import PLACEHOLDERS, placeholder
+from tapegrad._torch.compilers import COMPILERS
+from tapegrad._torch.internals import INTERNALS
+from tapegrad._torch.library import LIBRARY
+from tapegrad._torch.placeholders import PLACEHOLDERS, placeholder
 
 TABLES = (COMPILERS, INTERNALS, LIBRARY, PLACEHOLDERS)
 

@@ -70,12 +70,12 @@ def _has_two_parts(kind):
     return any(kind in each for each in (*both, modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES))
 
 
-def _shrink(config, limits):
+def shrink(config, limits):
     before = dict(vars(config))
     for name, value in before.items():
         limit = next((limit for pattern, limit in limits.items() if re.fullmatch(pattern, name)), None)
         if isinstance(value, transformers.PreTrainedConfig):
-            _shrink(value, limits)
+            shrink(value, limits)
         elif type(value) is int and limit is not None:
             vars(config)[name] = min(value, limit)
         elif value is None and name in UNSET:
@@ -111,7 +111,7 @@ def _shrink(config, limits):
 
 def model(kind, shrinking, dtype=torch.float32):
     config = copy.deepcopy(transformers.AutoConfig.for_model(kind))
-    _shrink(config, SHRINKINGS[shrinking])
+    shrink(config, SHRINKINGS[shrinking])
     build = getattr(transformers, architectures()[kind])._from_config
     with torch.device("meta"):
         count = sum(weight.numel() for weight in build(copy.deepcopy(config)).parameters())

@@ -28,8 +28,13 @@ def understand(options: Options) -> Pretrained:
     _check_is_plain(options)
     try:
         return Native(options)
-    except NotNative:
-        raise
+    except NotNative as reason:
+        from .foreign.architecture import Foreign
+
+        try:
+            return Foreign(options)
+        except ValueError as error:
+            raise ValueError(f"{reason}. Nor can transformers' code run it here: {error}") from error
 
 
 def described(description: Mapping[str, Any]) -> Architecture:

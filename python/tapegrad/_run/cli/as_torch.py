@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Installs or removes the stand-in, and returns the status."""
     from ..._standin import environment
-    from ..._standin.distribution import VERSION
+    from ..._torch import VERSION
 
     if arguments.undo:
         print(f"`torch` {'no longer means' if environment.uninstall() else 'did not mean'} tapegrad in {sys.prefix}")

@@ -58,6 +58,9 @@ class StandIn(ModuleType):
 
     _source: ModuleType | None = None
 
+    def _import(self, path: str) -> ModuleType:
+        return importlib.import_module(path)
+
     def __getattr__(self, name: str) -> Any:
         path = f"{self.__name__}.{name}"
         if name == "__all__":
@@ -69,11 +72,11 @@ class StandIn(ModuleType):
                 return found
             # A module under a second name, as `F` is.
             if _exists(alias := "torch" + found.__name__.removeprefix("tapegrad")):
-                return importlib.import_module(alias)
+                return self._import(alias)
         if name in PLACEHOLDERS.get(self.__name__, ()):
             return placeholder(self.__name__, name)
         if name.isidentifier() and _exists(path):
-            return importlib.import_module(path)
+            return self._import(path)
         raise AttributeError(
             f"module {self.__name__!r} has no attribute {name!r}: {absence(path)}", name=name, obj=self
         )
@@ -126,3 +129,17 @@ class Importer:
         vars(module).update(BOILERPLATE.get(name, {}), __file__=__file__)
         for shared in SHARED_WITH_PARENT.get(name, ()):
             vars(module)[shared] = BOILERPLATE[name.rpartition(".")[0]][shared]
+
+
+class _Unlisted(StandIn):
+    def _import(self, path: str) -> ModuleType:
+        return unlisted(path)
+
+
+@functools.cache
+def unlisted(name: str) -> ModuleType:
+    """A `torch.*` module that is not in `sys.modules`, and so leaves `import torch` to mean whatever it did."""
+    if not _exists(name):
+        raise ModuleNotFoundError(f"No module named {name!r}: tapegrad has no {name}", name=name)
+    Importer().exec_module(module := _Unlisted(name))
+    return module

@@ -20,7 +20,7 @@ from ..utils._tensorboard import SummaryWriter
 from . import cuda
 from .amp import amp_for
 from .compilers import COMPILERS
-from .distribution import VERSION
+from . import VERSION
 from .flop_counter import FlopCounterMode
 from .internals import INTERNALS
 from .library import LIBRARY

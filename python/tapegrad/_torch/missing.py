@@ -15,7 +15,7 @@ BUILT_ON_PYTORCH = frozenset({"torchaudio", "torchcodec", "torchtext", "flash_at
 _SIGNS_OF_PYTORCH = re.compile(
     r"PyTorch|found for torch$|libtorch|libc10|\b(c10|torch_\w+)\.dll|_ZN\w*(3c10|2at|5torch)"
 )
-_MACHINERY = (__name__.rpartition(".")[0], "importlib", "_frozen_importlib")
+_MACHINERY = ("tapegrad._torch", "tapegrad._standin", "importlib", "_frozen_importlib")
 _NEEDS_PYTORCH = "needs the real PyTorch"
 
 

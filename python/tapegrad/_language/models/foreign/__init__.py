@@ -1,0 +1,1 @@
+"""The causal models that have no family here. They run through transformers' own code, with tapegrad as its `torch`."""
