@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import tapegrad as tg
-from tapegrad._torch.boilerplate import _VERSION
 from tapegrad._standin.distribution import METADATA, SITE, VERSION
+from tapegrad._torch.boilerplate import _VERSION
 
 pytestmark = pytest.mark.slow
 

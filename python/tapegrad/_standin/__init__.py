@@ -12,13 +12,13 @@ from typing import Any
 from .. import _core
 from .._support.terminal import printable
 from .._tensor.arguments import DeviceLike
-from ..distributed._launcher import set_torchrun_variables
-from ..distributed._machine import own_gpu
 from .._torch import cuda
 from .._torch.boilerplate import BOILERPLATE
-from .distribution import Metadata, show_to_subprocesses
 from .._torch.missing import hide_refused_packages, report
 from .._torch.stand_ins import Importer, StandIn
+from ..distributed._launcher import set_torchrun_variables
+from ..distributed._machine import own_gpu
+from .distribution import Metadata, show_to_subprocesses
 
 __all__ = ["install_as_torch"]
 

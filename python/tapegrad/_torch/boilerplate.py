@@ -17,10 +17,9 @@ from ..nn import Linear, Module
 from ..profiler import record_function
 from ..serialization import save_for_pytorch
 from ..utils._tensorboard import SummaryWriter
-from . import cuda
+from . import VERSION, cuda
 from .amp import amp_for
 from .compilers import COMPILERS
-from . import VERSION
 from .flop_counter import FlopCounterMode
 from .internals import INTERNALS
 from .library import LIBRARY

@@ -70,6 +70,9 @@ class ForeignModel(LanguageModel):
     def _ids(self, ids: np.ndarray) -> Tensor:
         return from_numpy(ids.copy()).to(self.device)
 
+    def _is_hollow(self) -> bool:
+        return any(each.numel() > 1 and not any(each.stride()) for each in self.parameters())
+
     @cached_property
     def _tried_tail(self) -> Tail | None:
         """It also refuses a model that is not causal, which would learn to copy its targets."""
@@ -91,8 +94,7 @@ class ForeignModel(LanguageModel):
     @property
     def _tail(self) -> Tail | None:
         """None if the model has to be run to its end, and so holds all its logits."""
-        if "_tried_tail" not in vars(self) and any(0 in each.stride() for each in self.parameters() if each.numel() > 1):
-            # There are no weights to try yet.
+        if "_tried_tail" not in vars(self) and self._is_hollow():
             return None if self._head_layer is None else Tail()
         return self._tried_tail
 

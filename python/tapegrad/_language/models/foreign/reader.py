@@ -59,7 +59,8 @@ class _Batch:
             inputs["logits_to_keep"] = 1
         output = self._network(**inputs, **self._cache)
         if cached:
-            self._cache, self._read = {name: output[name] for name in _CACHE_NAMES if name in output}, end
+            name = next(name for name in _CACHE_NAMES if name in output)
+            self._cache, self._read = {name: output[name]}, end
         return host_values(output.logits[:, -1])
 
     def extend(self, rows: Sequence[int], tokens: Sequence[int]) -> Logits:
