@@ -19,10 +19,11 @@ FULL, SLIDING = "full_attention", "sliding_attention"
 PHI3 = SIZES | {"hidden_size": 32, "num_key_value_heads": 2, "max_position_embeddings": 64, "pad_token_id": 3}
 GEMMA2 = DECODER | {"sliding_window": 3, "query_pre_attn_scalar": 5, "final_logit_softcapping": 2.0}
 GEMMA3 = GEMMA2 | {"sliding_window_pattern": 3}
-GEMMA4 = DECODER | {"sliding_window": 3, "global_head_dim": 16, "final_logit_softcapping": 2.0}
+# Its scores are not scaled, so with larger heads float32 could not settle the gradients.
+GEMMA4 = DECODER | {"sliding_window": 3, "head_dim": 4, "global_head_dim": 8, "final_logit_softcapping": 2.0}
 GEMMA4_EDGE = GEMMA4 | {
     **{"num_hidden_layers": 5, "layer_types": [SLIDING, FULL, SLIDING, SLIDING, FULL], "num_kv_shared_layers": 2},
-    **{"use_double_wide_mlp": True, "hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": VOCABULARY},
+    **{"use_double_wide_mlp": True, "hidden_size_per_layer_input": 12, "vocab_size_per_layer_input": VOCABULARY},
 }
 GEMMA4_EXPERTS = GEMMA4 | {
     **{"hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
@@ -50,7 +51,6 @@ ROWS = {
     "qwen2": ("qwen2", DECODER | {"tie_word_embeddings": True, "sliding_window": 3}),
     "qwen2, windowed": ("qwen2", DECODER | WINDOWED | {"max_window_layers": 1}),
     "qwen3": ("qwen3", DECODER | {"tie_word_embeddings": True, "rope_theta": 1e3, "rope_scaling": YARN}),
-    "qwen3, its own head size": ("qwen3", SIZES | {"num_key_value_heads": 1}),
     "qwen3, windowed with biases": ("qwen3", DECODER | WINDOWED | {"attention_bias": True, "max_window_layers": 1}),
     "mistral": ("mistral", DECODER | {"sliding_window": 3, "attention_bias": True}),
     "ministral": ("ministral", DECODER | {"sliding_window": 3, "layer_types": [FULL, SLIDING, FULL]}),

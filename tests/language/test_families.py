@@ -86,15 +86,15 @@ def test_a_short_row_beside_a_long_one_keeps_longropes_short_frequencies():
     [
         ("gpt2", "gpt2"),
         ("qwen2", "qwen2"),
-        ("qwen3, its own head size", "qwen3"),
+        ("qwen3, windowed with biases", "qwen3"),
         ("gemma3", "gemma3"),
         ("vaultgemma", "gemma-tiny"),
     ],
 )
 def test_portable_names_and_their_order_are_a_transformers(row, preset):
-    model = random_model(row)
+    model, biases = random_model(row), {"qkv_bias": True, "out_bias": True} if "biases" in row else {}
     names = [model._portable_name(name) for name, _ in model.named_parameters()]
-    assert names == [name for name, _ in tiny(preset, layers=3).named_parameters()]
+    assert names == [name for name, _ in tiny(preset, layers=3, **biases).named_parameters()]
 
 
 @pytest.mark.parametrize(

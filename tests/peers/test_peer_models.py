@@ -1,147 +1,24 @@
-"""Every family, on tiny random models, against transformers and peft."""
+"""Shards, adapters and exports of tiny random models, against transformers and peft."""
 
 import json
 
 import numpy as np
 import pytest
 import torch
+from peer_models import logits_of, peer, publish, shaken
 
 import tapegrad as tg
 from helpers import assert_close, values
 from peer_helpers import peer_library
-from tapegrad._language.models.old_families import FAMILIES as KNOWN
 from tapegrad._run.cli import main
-from tiny_models import FAMILIES, VOCABULARY, random_ids, stir, tiny
+from tiny_models import FAMILIES, random_ids, stir, tiny
 
 transformers = peer_library("transformers")
 peft = peer_library("peft")
 
-SIZES = {"vocab_size": VOCABULARY, "num_hidden_layers": 3, "num_attention_heads": 4, "hidden_size": 16}
-DECODER = SIZES | {"intermediate_size": 24, "num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 64}
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
-GEMMA2 = DECODER | {"sliding_window": 3, "query_pre_attn_scalar": 5, "final_logit_softcapping": 2.0}
-IN_VOCABULARY = {"bos_token_id": 1, "eos_token_id": 2}
-# As config.json holds them, in transformers 4's spelling.
-CONFIGS = {
-    "gpt2": ("gpt2", {"vocab_size": VOCABULARY, "n_layer": 3, "n_head": 4, "n_embd": 16, "n_positions": 32}),
-    "gpt2, unscaled and untied": (
-        "gpt2",
-        {"vocab_size": VOCABULARY, "n_layer": 2, "n_head": 2, "n_embd": 8, "n_inner": 12}
-        | {"scale_attn_weights": False, "tie_word_embeddings": False, "activation_function": "gelu"},
-    ),
-    "llama": ("llama", SIZES | {"intermediate_size": 24}),
-    "llama with biases": ("llama", DECODER | {"attention_bias": True, "mlp_bias": True, "pad_token_id": 3}),
-    "llama, linear": ("llama", DECODER | {"rope_scaling": {"type": "linear", "factor": 3.0}}),
-    "llama 3": ("llama", DECODER | {"rope_theta": 5e4, "rope_scaling": {"rope_type": "llama3", **LLAMA3}}),
-    "qwen2": ("qwen2", DECODER | {"tie_word_embeddings": True, "sliding_window": 3}),
-    "qwen2, windowed": ("qwen2", DECODER | {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1}),
-    "qwen3": ("qwen3", DECODER | {"tie_word_embeddings": True, "rope_theta": 1e6}),
-    "qwen3, its own head size": ("qwen3", SIZES | {"intermediate_size": 24, "num_key_value_heads": 1}),
-    "qwen3, windowed with biases": (
-        "qwen3",
-        DECODER | {"attention_bias": True, "use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
-    ),
-    "gemma": ("gemma", DECODER | {"hidden_act": "gelu"}),
-    "gemma2": ("gemma2", GEMMA2 | {"attn_logit_softcapping": 1.5}),
-    "vaultgemma": ("vaultgemma", GEMMA2 | {"attn_logit_softcapping": 1.5}),
-    "gemma3": ("gemma3_text", GEMMA2 | {"sliding_window_pattern": 3}),
-    "gemma3, scaled": (
-        "gemma3_text",
-        GEMMA2
-        | {"sliding_window_pattern": 2, "rope_theta": 900.0, "rope_local_base_freq": 20.0}
-        | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
-    ),
-}
-
-
-def peer(folder):
-    loaded, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-    )
-    assert not any(report.values()), report
-    return loaded
-
-
-def shaken(model):
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.3 * torch.randn_like(parameter) * parameter.requires_grad
-    return model.eval()
-
-
-def publish(name, folder, dtype=torch.float32, **options):
-    """Has transformers write a random model, and returns what was asked for."""
-    torch.manual_seed(0)
-    kind, settings = CONFIGS[name]
-    written = {"model_type": kind, **IN_VOCABULARY, **settings}
-    config = transformers.AutoConfig.for_model(**json.loads(json.dumps(written)))
-    shaken(transformers.AutoModelForCausalLM.from_config(config)).to(dtype).save_pretrained(folder, **options)
-    return written
-
-
-def logits_of(model, ids):
-    return model(torch.tensor(values(ids))).logits.detach().numpy()
-
-
-@pytest.mark.parametrize("spelling", ["transformers 4", "as saved"])
-@pytest.mark.parametrize("name", CONFIGS)
-def test_a_family_gives_the_same_logits_loss_and_gradients(name, spelling, tmp_path):
-    written = publish(name, tmp_path)
-    if spelling != "as saved":
-        (tmp_path / "config.json").write_text(json.dumps(written))
-    ours, theirs, ids = tg.models.load(tmp_path), peer(tmp_path), tg.randperm(VOCABULARY).view(2, 16)
-    assert_close(ours(ids), logits_of(theirs, ids))
-    labels = ids.clone()
-    labels[0, :5] = -100
-    loss = ours.loss(ids[:, :-1], labels[:, 1:]) / (labels[:, 1:] >= 0).sum()
-    expected = theirs(torch.tensor(values(ids)), labels=torch.tensor(values(labels))).loss
-    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
-    loss.backward(), expected.backward()
-    family, gradients = KNOWN[CONFIGS[name][0]], {label: p.grad.numpy() for label, p in theirs.named_parameters()}
-    for label, parameter in ours.named_parameters():
-        found = parameter.grad.T if family.transposes(label, parameter.ndim) else parameter.grad
-        assert_close(found, gradients.pop(family.name(label)))
-    assert not gradients
-
-
-SCALED = {"rope_type": "llama3", **LLAMA3}
-UNSIZED = {name: value for name, value in SCALED.items() if name != "original_max_position_embeddings"}
-OUTER = {"original_max_position_embeddings": 16}
-EDITS = {
-    "heads by their alias": ("gpt2", {"num_attention_heads": 2}),
-    "the other aliases": (
-        "gpt2",
-        {"n_embd": 8, "hidden_size": 16, "n_layer": 1, "num_hidden_layers": 3}
-        | {"n_positions": 8, "max_position_embeddings": 32},
-    ),
-    "an original context outside and inside": ("llama 3", OUTER),
-    "an original context outside": ("llama 3", OUTER | {"rope_scaling": UNSIZED}),
-    "an original context outside rope_parameters": ("qwen3", OUTER | {"rope_parameters": SCALED}),
-    "no original context": ("llama 3", {"rope_scaling": UNSIZED}),
-    "an original context that linear RoPE ignores": ("llama, linear", OUTER),
-    "an original context that Gemma 3 ignores": ("gemma3, scaled", OUTER | {"rope_scaling": SCALED}),
-}
-
-
-@pytest.mark.parametrize("edit", EDITS)
-def test_options_that_transformers_never_writes_give_its_logits(edit, tmp_path):
-    name, changes = EDITS[edit]
-    (tmp_path / "config.json").write_text(json.dumps(publish(name, tmp_path) | changes))
-    model, ids = tg.models.load(tmp_path), tg.randperm(VOCABULARY).view(2, 16)
-    assert_close(model(ids), logits_of(peer(tmp_path), ids))
-    tg.models.save(model, tmp_path / "again")
-    assert_close(model(ids), logits_of(peer(tmp_path / "again"), ids))
-
-
-@pytest.mark.parametrize("name", ["gpt2", "qwen2, windowed", "gemma2", "gemma3, scaled"])
-def test_greedy_generation_gives_the_same_tokens(name, tmp_path):
-    publish(name, tmp_path)
-    expected = peer(tmp_path).generate(torch.tensor([[5, 6, 7]]), max_new_tokens=20, do_sample=False, eos_token_id=None)
-    assert list(tg.models.generate(tg.models.load(tmp_path), [5, 6, 7], 20, temperature=0)) == expected[0, 3:].tolist()
-
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("name", ["gpt2", "gemma3"])
+@pytest.mark.parametrize("name", ["gpt2", "gemma3", "gemma4"])
 def test_shards_of_every_dtype_load(name, dtype, tmp_path):
     publish(name, tmp_path, dtype, max_shard_size="4KB")
     assert len(list(tmp_path.glob("model-*"))) > 2
