@@ -36,6 +36,8 @@ def stand_ins(tmp_path_factory):
     for name in ("my-text.txt", "other-text.txt", "books/one.txt"):
         write(folder / name, PROSE[:4000])
     write(folder / "examples.jsonl", [{"messages": chat(f"Is {n} even?", "No" if n % 2 else "Yes")} for n in range(9)])
+    for name in ("train.csv", "test.csv"):
+        write(folder / name, "text,category\n" + "".join(f"Where is card {n}?,card_arrival\n" for n in range(9)))
     write(folder / "my_script.py", "import torch\nprint(torch.ones(2))\n")
     base = folder / "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = ByteTokenizer(["end"])

@@ -105,6 +105,13 @@ def test_trouble_with_the_answers_does_not_fail_a_run(fault, note, capsys, monke
     assert note in err and "Validation loss" in out and metrics()[-1]["step"] == 2
 
 
+def test_a_run_on_pairs_expects_the_chosen_answer(capsys):
+    write("pairs.jsonl", [(*lesson, "no") for lesson in LESSONS.items()], ["prompt", "chosen", "rejected"])
+    said(capsys, "train", "pairs.jsonl", *TUNE[:-1], "pairs.jsonl", "--out", "run", "--steps", 2)
+    found = [(line["prompt"], line["expected"], line["base"]) for line in lines_of("run/answers.jsonl")]
+    assert found == [(*lesson, "moo") for lesson in LESSONS.items()]
+
+
 # Exact matches
 
 

@@ -74,7 +74,7 @@ class Dataset(ABC):
         """Every target once; or, if that is over `most` rows, that many spread evenly."""
 
     def examples(self, most: int | None = None) -> Iterator[tuple[Ids, NDArray[np.bool_]]]:
-        """Each example's tokens and whether each is scored, in the data's order. A text has none."""
+        """In the data's order, the tokens and whether each is scored. Of a pair it is the chosen side."""
         return iter(())
 
 
@@ -190,7 +190,7 @@ class Examples(Dataset):
         return min(size * self.rows_each, len(self._sequences))
 
     def examples(self, most: int | None = None) -> Iterator[tuple[Ids, NDArray[np.bool_]]]:
-        return map(self._sequences.row, spread(len(self._sequences), most).tolist())
+        return map(self._sequences.row, (self.rows_each * spread(len(self._lengths), most)).tolist())
 
     def in_order(self, size: int, most: int | None = None) -> Iterator[Batch]:
         numbers = self._longest_first(spread(len(self._lengths), most))

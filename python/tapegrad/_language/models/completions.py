@@ -78,6 +78,7 @@ def complete(
     sampling: Sampling,
     seed: int | None = None,
     stop: Collection[str | int] = (),
+    most_rows: int | None = None,
 ) -> Iterator[Completion]:
     """In order, a batch at a time, so that any number of requests take no more memory than a few."""
     sampler, entropy = sampler_for(model, codec, sampling), np.random.SeedSequence(seed).entropy
@@ -93,7 +94,7 @@ def complete(
         decoder = codec.tokenizer.stream(request.ids if request.continued else ()) if codec else None
         return _Draft(list(request.ids), request.tokens, random, request, decoder)
 
-    for batch in sampler.batches(map(draft, requests)):
+    for batch in sampler.batches(map(draft, requests), most_rows):
         for each, token in sampler.tokens(batch):
             each.take(token, stop_ids, stops)
         for each in batch:

@@ -113,14 +113,14 @@ class Sampler:
             pinned = draft.ids[:1] if draft.ids[0] == self._start_id and length > 1 else []
             draft.ids = pinned + draft.ids[len(pinned) - length :]
 
-    def _fit_together(self, drafts: Sequence[Draft]) -> bool:
+    def _fit_together(self, drafts: Sequence[Draft], most: int) -> bool:
         prompts = [draft.ids for draft in drafts]
-        if len(drafts) > _MOST_ROWS or max(map(len, prompts)) > self._reader.longest_batched:
+        if len(drafts) > most or max(map(len, prompts)) > self._reader.longest_batched:
             return False
         growth = sum(min(draft.left, self._config.context - len(draft.ids)) for draft in drafts)
         return self._reader.held(prompts) + growth <= self._room
 
-    def batches(self, drafts: Iterable[_Draft]) -> Iterator[list[_Draft]]:
+    def batches(self, drafts: Iterable[_Draft], most: int | None = None) -> Iterator[list[_Draft]]:
         """In order, and as large as the cache has room for."""
         batch, rows = list[_Draft](), self._config.vocabulary
         for draft in drafts:
@@ -129,7 +129,7 @@ class Sampler:
                     f"the model has {rows:,} tokens, and the prompt has id {strays[0]}: is the tokenizer its own?"
                 )
             self._cut(draft, self._config.context)
-            if batch and not self._fit_together([*batch, draft]):
+            if batch and not self._fit_together([*batch, draft], min(most or _MOST_ROWS, _MOST_ROWS)):
                 yield batch
                 batch = []
             batch.append(draft)

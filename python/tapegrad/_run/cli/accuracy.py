@@ -9,7 +9,7 @@ from pathlib import Path
 from ... import _core
 from ..._language.data import Codec, Dataset
 from ..._language.models import adapter_off
-from ..._language.models.bundle import open_bundle
+from ..._language.models.bundle import Bundle, open_bundle
 from ..._language.models.model import LanguageModel
 from ..._language.models.opening import Base
 from ..._support.errors import InputError, MissingExtra
@@ -48,8 +48,9 @@ class Marks:
 class Exam:
     """The marks of the `model`, and of its `base` where that has sat too."""
 
-    def __init__(self, dataset: Dataset, codec: Codec, keeps_texts: bool) -> None:
+    def __init__(self, dataset: Dataset, codec: Codec, keeps_texts: bool, most_rows: int | None) -> None:
         self._dataset, self._codec, self._keeps_texts = dataset, codec, keeps_texts
+        self._most_rows = most_rows
         self._cut = sum(not question.is_whole for question in questions_in(dataset, codec))
         self.model = Marks([], [])
         self.base: Marks | None = None
@@ -60,27 +61,34 @@ class Exam:
     def _marks(self, model: LanguageModel) -> Marks:
         marks, keeps = Marks([], []), self._keeps_texts
         requests = (each.request(len(each.expected) + _WORTH_READING if keeps else 0) for each in self._questions())
-        for question, completion in zip(self._questions(), likeliest(model, self._codec, requests), strict=True):
+        for question, completion in zip(
+            self._questions(), likeliest(model, self._codec, requests, self._most_rows), strict=True
+        ):
             marks.right.append(question.is_answered_by(completion))
             if keeps:
                 marks.texts.append(completion.text)
         return marks
 
-    def sit(self, model: LanguageModel, has_adapter: bool) -> None:
+    def sit(self, bundle: Bundle[Codec], note: Callable[[str], None]) -> None:
+        """A model whose every weight was tuned gives those up, so that it and its base need not fit together."""
+        model, device = bundle.model, bundle.model.device
         self.model = self._marks(model)
-        if has_adapter:
+        if bundle.lora:
             with adapter_off(model):
                 self.base = self._marks(model)
+        elif bundle.base:
+            for parameter in model.parameters():
+                parameter.data = parameter.new_empty(0)
+            try:
+                self.base = self._marks(self._opened(bundle.base, device))
+            except (InputError, MissingExtra, OSError) as error:
+                note(f"The base model, {bundle.base.source}, could not be measured: {error}")
 
-    def sit_base(self, base: Base, device: _core.device, note: Callable[[str], None]) -> None:
-        """For a model whose every weight was tuned, and which needs its base for nothing else."""
-        try:
-            found = open_bundle(f"{base.source}@{base.revision}" if base.revision else base.source, device, frozen=True)
-            if not found.codec.tokenizer.agrees_with(self._codec.tokenizer):
-                raise InputError("it now has another tokenizer")
-            self.base = self._marks(found.model)
-        except (InputError, MissingExtra, OSError) as error:
-            note(f"The base model, {base.source}, could not be measured: {error}")
+    def _opened(self, base: Base, device: _core.device) -> LanguageModel:
+        found = open_bundle(f"{base.source}@{base.revision}" if base.revision else base.source, device, frozen=True)
+        if not found.codec.tokenizer.agrees_with(self._codec.tokenizer):
+            raise InputError("it now has another tokenizer")
+        return found.model
 
     def figures(self) -> dict[str, float | None]:
         figures = {"exact": self.model.share, "answers": len(self.model.right), "cut_answers": self._cut}

@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a run, a Hugging Face folder or a hub name")
     add_data_arguments(parser, training=False)
     add("--context", type=between(int, 1, 10**9), metavar="N", help="the most tokens in a row (default: what suits)")
-    add("--batch-size", type=between(int, 1, 10**6), metavar="N", help="rows in a forward pass")
+    add("--batch-size", type=between(int, 1, 10**6), metavar="N", help="the most rows in a forward pass")
     add("--base", metavar="MODEL", help="where a LoRA run's base model is, if it has moved")
     add("--answers", type=Path, metavar="FILE", help="also write each prompt's answers there, as JSON Lines")
     add("--json", action="store_true", help="print only the figures, as JSON")
@@ -123,14 +123,8 @@ def main(arguments: argparse.Namespace) -> int:
         line = f"loss {loss:.4f}, perplexity {math.exp(loss):,.3f}, over {round(tokens):,} tokens"
         print(f"\n{line} with context {context:,}" + (f"; {exact['exact']:.1%} exactly right" if exact else ""))
     if has_answers:
-        exam = Exam(dataset, corpus.codec, keeps_texts=bool(arguments.answers))
-        exam.sit(model, has_adapter=bundle.lora is not None)
-        if bundle.base and not bundle.lora:
-            device = model.device
-            # The two need not fit in memory together.
-            for parameter in model.parameters():
-                parameter.data = parameter.new_empty(0)
-            exam.sit_base(bundle.base, device, Display().note)
+        exam = Exam(dataset, corpus.codec, bool(arguments.answers), arguments.batch_size)
+        exam.sit(bundle, Display().note)
         figures |= exam.figures()
         if not arguments.json:
             print(exam.summary())

@@ -139,10 +139,10 @@ def _train(trainer: Trainer, design: Design, display: Display) -> int:
         if "loss" in metrics:
             losses[metrics["step"]] = metrics["loss"]
 
-    if process_group().leads and not first:
-        with dispensable("the base's answers", display.note):
-            HeldOut(trainer, design).ask_base()
     try:
+        if process_group().leads and not first:
+            with dispensable("the base's answers", display.note):
+                HeldOut(trainer, design).ask_base()
         with display.showing(trainer.settings.steps, trainer.step):
             stopped_by = trainer.run(keep_loss)
     except FloatingPointError as error:

@@ -54,7 +54,9 @@ def prompts_of(questions: Iterable[Question], codec: Codec) -> Iterator[str]:
     return (decode(question.ids).removeprefix(before).removesuffix(after) for question in questions)
 
 
-def likeliest(model: LanguageModel, codec: Codec, requests: Iterable[Request]) -> Iterator[Completion]:
+def likeliest(
+    model: LanguageModel, codec: Codec, requests: Iterable[Request], most_rows: int | None = None
+) -> Iterator[Completion]:
     """By greedy generation, whatever the model's own settings say."""
     with evaluating(model):
-        yield from complete(model, codec, requests, Sampling(temperature=0))
+        yield from complete(model, codec, requests, Sampling(temperature=0), most_rows=most_rows)
