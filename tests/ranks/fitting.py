@@ -10,6 +10,7 @@ import pytest
 import tapegrad as tg
 import tapegrad.distributed as dist
 from helpers import assert_close
+from packed_rows import alone, made, padded, tokens_seen
 from tapegrad import nn
 from tapegrad._run.train.settings import Settings
 from tapegrad._support.errors import InputError
@@ -176,3 +177,17 @@ def test_ranks_that_were_given_different_runs_are_refused(out, message, width, o
 def test_a_model_that_is_wrapped_already_is_refused(out):
     with pytest.raises(InputError, match=r"give it the \.module"):
         fit(nn.parallel.DistributedDataParallel(nn.Linear(3, 1)), out)
+
+
+def test_each_rank_runs_a_shared_prefix_once_and_the_gradient_is_the_whole_batchs(out):
+    model = made("recurrent", width=64)
+    ids, targets = padded([[1] * 40 + [2 + row] * (9 + row) for row in range(7)], 41)
+    _, wanted = alone(model, ids, targets, int((targets != -100).sum()))
+    wanted = {name: each.detach() - tg.tensor(wanted[name]) for name, each in model.named_parameters()}
+    options = {"loss": None, "steps": 1, "batch_size": 4, "pass_tokens": 15, "clip": 0, "final_lr_ratio": 1}
+    with tokens_seen(model) as seen:
+        fit(model, out, (ids, targets), optimizer=tg.optim.SGD(model.parameters(), lr=1), **options)
+    assert seen.count((1, 40)) == 1
+    assert_same_on_both(model)
+    for name, each in model.named_parameters():
+        assert_close(each, wanted[name], 1e-4)

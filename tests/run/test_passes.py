@@ -16,6 +16,7 @@ from tapegrad._run.train.learner import Learner
 from tapegrad._run.train.losses import objective_of
 from tapegrad._run.train.passes import Planner
 from tapegrad._run.train.settings import Settings
+from tapegrad._run.train.source import Part
 from tapegrad._run.train.tokens import as_part
 from tapegrad._support.errors import InputError
 
@@ -194,3 +195,9 @@ def test_pass_tokens_is_refused_where_it_cannot_be_honoured():
     model = tg.nn.Linear(2, 2)
     with pytest.raises(InputError, match="pass_tokens needs a language model"):
         learner_of(model, 8, objective_of(model, tg.nn.MSELoss(), tg.device("cpu")))
+
+
+def test_ids_of_the_wrong_shape_get_the_models_own_error():
+    part = Part((tg.ones(9, dtype=tg.int64),) * 2, 9, 9)
+    with pytest.raises(ValueError, match="expected ids of shape"):
+        learner_of(made("rope"), 4).gradient([part, part], 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import _core
+from ... import _core, autograd
 from ..._tensor import Tensor
 from ..._tensor.ops.exchange import from_numpy
 from ...utils.checkpoint import checkpoint
@@ -65,7 +65,7 @@ class Prefix:
         hidden = run(from_numpy(ids[None, before.length :].copy()).to(device), layout)
         # What the head reads, in pieces, since a prefix may have scored targets too.
         self.hidden: list[Tensor] = [*(parent.hidden if parent else ()), self._leaf(hidden)]
-        self.past = Past(len(ids))
+        self.past: Past = Past(len(ids))
         for layer, (key, value) in layout.keys_and_values.items():
             self.past.keys[layer] = (*before.keys.get(layer, ()), self._leaf(key))
             self.past.values[layer] = (*before.values.get(layer, ()), self._leaf(value))
@@ -88,7 +88,7 @@ class Prefix:
 
     def backward(self) -> None:
         """Takes what the passes have gathered on to the weights, and to the parent."""
-        roots = [(computed, leaf.grad) for computed, leaf in self._cuts if leaf.grad is not None]
+        reached = [(computed, leaf.grad) for computed, leaf in self._cuts if leaf.grad is not None]
         self._cuts.clear()
-        if roots:
-            _core.backward(roots, False, False)
+        if reached:
+            autograd.backward([computed for computed, _ in reached], [grad for _, grad in reached])

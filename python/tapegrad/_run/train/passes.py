@@ -14,6 +14,7 @@ from ..._language.models.packing import Packed, Past, pays
 from ..._language.models.prefix import Prefix
 from ..._language.models.tree import Ints, Worth, needed_lengths, segments_of
 from ..._language.objectives import Objective
+from ..._tensor import Tensor
 from ..._tensor.ops.exchange import from_numpy, host_values
 from ...nn import Module
 from .cutting import packed_cut, plain_cut, stem_lengths
@@ -30,6 +31,14 @@ class Pass:
     place: tuple[int, ...] = ()
     # The ids that it goes on from. Each begins with the one before.
     prefixes: list[Ints] = field(default_factory=list)
+
+    @property
+    def is_of_rows(self) -> bool:
+        """A user's batch that is not goes whole to the model, which says what is wrong with it."""
+        batch = self.part.batch
+        if not isinstance(batch, Sequence) or len(batch) < 2 or not all(isinstance(each, Tensor) for each in batch):
+            return False
+        return batch[0].ndim == 2 and batch[0].shape == batch[1].shape and not batch[0].is_floating_point()
 
     @cached_property
     def rows(self) -> tuple[Ints, Ints]:
@@ -112,11 +121,11 @@ class Planner:
         return Worth(length=max(8, 2048 // self.sizes.width), spared=_A_PASS)
 
     def packs(self, each: Pass) -> bool:
-        return self.knows_rows and bool(each.rows[1].max() <= self.longest_packed)
+        return self.knows_rows and each.is_of_rows and bool(each.rows[1].max() <= self.longest_packed)
 
     def _cut(self, part: Part, number: int) -> list[Pass]:
         whole, rows, most = Pass(part, (number,)), self.rows_an_example, self.most_tokens
-        if not (self.knows_rows and most) or part.batch[0].numel() <= most:
+        if not (self.knows_rows and most and whole.is_of_rows) or part.batch[0].numel() <= most:
             return [whole]
         ids, lengths = whole.rows
         cut = packed_cut(ids, lengths, rows, most, self._worth) if self.packs(whole) else plain_cut(lengths, rows, most)
@@ -134,7 +143,9 @@ class Planner:
         """With their prefixes, and those that share one side by side. `others` are stems from before or after."""
         if not self.knows_rows or len(passes) + len(others) < 2:
             return passes
-        stems = [*(each.stem if self.packs(each) else each.stem[:0] for each in passes), *others]
+        stems = [*(each.stem if self.packs(each) else np.empty(0, np.int64) for each in passes), *others]
+        if sum(len(stem) >= self._worth.length for stem in stems) < 2:
+            return passes
         # Each gets an ending of its own, so that it is a leaf and all that it shares is above it.
         lengths = np.array([len(stem) + 1 for stem in stems])
         ids = np.repeat(-1 - np.arange(len(stems))[:, None], lengths.max(), 1)
