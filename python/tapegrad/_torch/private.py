@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from . import VERSION
 from .stand_ins import unlisted
@@ -69,17 +69,18 @@ class _Loader(SourceFileLoader):
 class PrivateCopy:
     """Of an installed package, which finds the modules in `views` in place of those of the same names.
 
-    It is told that no optional package is installed, since any of them might bring the real PyTorch with it.
+    It is told that no optional package is installed, since any of them might bring the real PyTorch with it, and it
+    can import no file by its path.
     """
 
     def __init__(self, package: str, views: Mapping[str, ModuleType]) -> None:
         if (found := importlib.util.find_spec(package)) is None or found.origin is None:
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
         self._package, self._origin, self._name = package, found.origin, f"{package}_on_tapegrad"
-        util = View(importlib.util, find_spec=self._find)
+        util = View(importlib.util, find_spec=self._find, spec_from_file_location=self._refuse_file)
         metadata = View(importlib.metadata, version=self._version)
         self._views = {
-            "sys": View(sys, modules=_Modules(self._renamed)),
+            "sys": View(sys, modules=_Modules(self._renamed), meta_path=[]),
             "importlib": View(importlib, import_module=self._import_by_name, util=util, metadata=metadata),
             "importlib.util": util,
             "importlib.metadata": metadata,
@@ -117,6 +118,9 @@ class PrivateCopy:
         except ModuleNotFoundError:
             return None
         return ModuleSpec(name, None)
+
+    def _refuse_file(self, name: str, location: object, **options: object) -> NoReturn:
+        raise ImportError(f"where {self._package} runs on tapegrad it imports no file by its path, such as {location}")
 
     @staticmethod
     def _version(name: str) -> str:

@@ -24,7 +24,7 @@ _checkpointed = ContextVar[list[nn.Module] | None]("checkpointed blocks", defaul
 
 
 def _refuse(*args: object, **kwargs: object) -> NoReturn:
-    raise ValueError("it would have transformers fetch or run something that is not in its weights or config.json")
+    raise ValueError("it would have transformers fetch something")
 
 
 def _check_version() -> None:
@@ -79,7 +79,7 @@ def _copy() -> PrivateCopy:
     offline = View(huggingface_hub, **dict.fromkeys(_FETCHING, _refuse))
     copy = PrivateCopy("transformers", {"huggingface_hub": offline, "safetensors.torch": _Unused("safetensors.torch")})
     copy.module("transformers.utils.hub")._hf_api = _NoApi()
-    copy.module("transformers.dynamic_module_utils").get_class_in_module = _refuse
+    copy.module("transformers.utils").direct_transformers_import = lambda path: copy.module("transformers")
     copy.module("transformers.utils.logging").set_verbosity_error()
     modelling = copy.module("transformers.modeling_utils")
     # It tells its own classes by their module's name, and converts only their weights.
