@@ -33,6 +33,16 @@ GEMMA4_EXPERTS = GEMMA4 | {
 MINISTRAL3 = DECODER | {
     "rope_parameters": YARN | {ORIGINAL: 5, "rope_theta": 100.0, "llama_4_scaling_beta": 0.5},
 }
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 12}
+LFM2 = SIZES | {"num_key_value_heads": 2, "max_position_embeddings": 512, "pad_token_id": 3}
+# A delta head whose query is square to its key gives next to nothing, whose rounding a smaller eps would magnify.
+QWEN3_5 = DECODER | {
+    **{"head_dim": 16, "max_position_embeddings": 512, "full_attention_interval": 2, "rms_norm_eps": 0.01},
+    **{"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 6, "linear_value_head_dim": 5},
+}
+QWEN3_5_MOE = QWEN3_5 | EXPERTS | {"shared_expert_intermediate_size": 7, "attention_bias": True}
+MROPE = {"rope_theta": 50.0, "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1], "mrope_interleaved": True}
+QWEN_VISION = {"vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "patch_size": 2}}
 VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
 PICTURES = {"vision_config": VISION | {"image_size": 28, "patch_size": 14}}
 
@@ -77,6 +87,22 @@ ROWS = {
     "gemma3 with a tower": ("gemma3", PICTURES | {"mm_tokens_per_image": 1, "text_config": GEMMA3}),
     "gemma4": ("gemma4_text", GEMMA4_EDGE),
     "gemma4 with experts and a tower": ("gemma4", {"vision_config": VISION, "text_config": GEMMA4_EXPERTS}),
+    "lfm2": ("lfm2", LFM2 | {"full_attn_idxs": [1], "block_ff_dim": 40, "block_multiple_of": 8, "conv_bias": True}),
+    "lfm2_moe": (
+        "lfm2_moe",
+        LFM2 | EXPERTS | {"layer_types": ["conv", FULL, "conv"], "num_dense_layers": 1, "routed_scaling_factor": 1.5},
+    ),
+    "lfm2_vl": (
+        "lfm2_vl",
+        {"vision_config": VISION, "projector_hidden_size": 8}
+        | {"text_config": LFM2 | {"layer_types": ["conv", "conv", FULL], "block_auto_adjust_ff_dim": False}},
+    ),
+    "qwen3_moe": ("qwen3_moe", DECODER | EXPERTS | {"mlp_only_layers": [0], "norm_topk_prob": True}),
+    "qwen3_moe, sparse and windowed": ("qwen3_moe", DECODER | EXPERTS | WINDOWED | {"decoder_sparse_step": 2}),
+    "qwen3_5": ("qwen3_5_text", QWEN3_5 | {"rope_parameters": MROPE, "tie_word_embeddings": True}),
+    "qwen3_5 with a tower": ("qwen3_5", QWEN_VISION | {"text_config": QWEN3_5}),
+    "qwen3_5_moe": ("qwen3_5_moe_text", QWEN3_5_MOE),
+    "qwen3_5_moe with a tower": ("qwen3_5_moe", QWEN_VISION | {"text_config": QWEN3_5_MOE}),
 }
 
 

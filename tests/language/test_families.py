@@ -236,6 +236,9 @@ def test_what_no_family_matches_is_left_to_transformers(row, changes, named):
         ("gemma4", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ("gemma4", {"num_kv_shared_layers": 4}, "no full_attention layer"),
         ("gemma4", {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 5}, "top_k_experts"),
+        ("qwen3_moe", {"num_local_experts": 1}, "num_experts_per_tok, 2, is more than num_experts, 1"),
+        ("qwen3_5_moe", {"output_router_logits": True}, "load-balancing loss"),
+        ("qwen3_5", {"linear_num_key_heads": 3}, "linear_num_value_heads, 4, must be a multiple"),
     ],
 )
 def test_a_wrong_configuration_is_refused_by_name(row, changes, named):
