@@ -38,7 +38,9 @@ def publish(row, folder, dtype=torch.float32, **options):
     """Has transformers write a random model."""
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(**json.loads(json.dumps(options_of(row))))
-    shaken(class_for(config).from_config(config)).to(dtype).save_pretrained(folder, **options)
+    # As a causal model, Qwen3.5 would be made without its tower.
+    kind = transformers.AutoModelForImageTextToText if hasattr(config, "vision_config") else class_for(config)
+    shaken(kind.from_config(config)).to(dtype).save_pretrained(folder, **options)
 
 
 def logits_of(model, ids):
