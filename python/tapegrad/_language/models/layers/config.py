@@ -3,13 +3,13 @@
 import copy
 from dataclasses import dataclass, fields, replace
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, Self, get_args, get_origin
+from typing import Any, ClassVar, NamedTuple, Self, cast, get_args, get_origin
 
 from ...._support.settings import ANY_NUMBER, BELOW_ONE, POSITIVE, Range, checked, setting
 from ..layout import Scoring
 from .options import Options, activation_named, unmatched, unsupported
 from .rope import ORIGINAL, Rope, read_rope, rope_kind
-from .weights import Norm
+from .weights import Norm, NormKind
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 FEW, SIZE, POSITIONS, HEAD_SIZE = Range(1, 1024), Range(1, 2**24), Range(1, 2**31 - 1), Range(1, 2**13)
@@ -134,18 +134,18 @@ class DecoderConfig(Config):
     partial_rotary_factor: float | None = None
     original_max_position_embeddings: int | None = setting(None, within=POSITIONS)
 
-    # Constants, until a family in which transformers obeys one declares it as a field.
+    # Constants, until a family in which transformers obeys one declares it as a field. An annotation would make it one.
     attention_bias = False
     mlp_bias = False
-    sliding_window = None  # type: int | None
-    layer_types = None  # type: tuple[str, ...] | None
+    sliding_window = cast("int | None", None)
+    layer_types = cast("tuple[str, ...] | None", None)
 
-    # What a family may set: its norm, its kinds of layer, whether RoPE may turn only a part of each head, and the
-    # options among RoPE's that are not about its frequencies.
-    norm_kind = "rms"  # type: NormKind
-    known_layer_types = (FULL, SLIDING)  # type: tuple[str, ...]
-    rotates_part = False
-    other_rope_options = ()  # type: tuple[str, ...]
+    norm_kind: ClassVar[NormKind] = "rms"
+    known_layer_types: ClassVar[tuple[str, ...]] = (FULL, SLIDING)
+    # Whether RoPE may turn only a part of each head.
+    rotates_part: ClassVar[bool] = False
+    # Those among RoPE's options that are not about its frequencies.
+    other_rope_options: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def from_json(cls, options: Options) -> Self:
