@@ -42,6 +42,7 @@ def written(row):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS)
 def test_a_family_is_tuned_stored_and_exported_and_can_be_cut_down(row):
     model = written(row)
@@ -89,15 +90,24 @@ def test_the_towers_follow_a_chain_of_runs_and_a_base_that_has_moved():
     assert tensors_of("chained").keys() == tensors_of("followed").keys() == tensors_of("moved").keys()
 
 
-def test_without_its_base_the_text_model_is_written_alone():
+def test_without_its_base_the_text_model_is_written_alone(capsys):
     publish_whole()
     tuned = tune(lora=None)
     shutil.rmtree("base")
     with pytest.warns(UserWarning, match="only the text model is written.*base"):
         save(load("run"), "out")
+    assert main(["export", "run", "out", "--overwrite"]) == 0
+    assert "Note: only the text model is written" in capsys.readouterr().err
     assert json.loads(Path("out/config.json").read_text())["model_type"] == "gemma3_text"
     assert tensors_of("out").keys() == tuned.state_dict().keys()
     assert_close(load("out")(IDS), tuned(IDS))
+
+
+def test_a_model_that_has_been_resized_is_not_written_under_its_old_configuration():
+    written("llama")
+    (model := load("base")).lm_head.weight.data = tg.zeros(40, 16)
+    with pytest.raises(ValueError, match=r"lm_head.weight has been resized to \(40, 16\)"):
+        save(model, "out")
 
 
 def stacked_and_apart():

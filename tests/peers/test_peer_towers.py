@@ -2,30 +2,31 @@
 
 import pytest
 import torch
+from peer_models import logits_of, peer, publish
 
 import tapegrad as tg
 from helpers import assert_close
 from peer_helpers import peer_library
-from peers.test_peer_families import IDS, logits_of, peer, publish
 from tiny_models import stir
 
 peft = peer_library("peft")
+IDS = tg.tensor([[3, 1, 4, 1, 5, 9, 2, 6]])
 
 
 @pytest.mark.parametrize("row", ["gemma3 with a tower", "gemma4 with experts and a tower", "mistral3"])
 def test_the_tower_is_untouched_and_an_adapter_fits_the_whole(row, tmp_path, recwarn):
     publish(row, base := tmp_path / "base", torch.bfloat16, max_shard_size=5000)
     model = stir(tg.models.add_lora(tg.models.load(base), 2, targets="attention"))
-    expected = model(tg.tensor(IDS.numpy()))
+    expected = model(IDS)
     tg.models.save(model, tmp_path / "merged")
     before, after = peer(base), peer(tmp_path / "merged")
     assert type(after) is type(before)
     towers = {name: values for name, values in before.state_dict().items() if "vision" in name}
     assert towers and all(torch.equal(after.state_dict()[name], values) for name, values in towers.items())
-    assert_close(expected, logits_of(after), 1e-4)
+    assert_close(expected, logits_of(after, IDS), 1e-4)
 
     tg.models.save(model, tmp_path / "adapter", adapter=True)
     adapted = peft.PeftModel.from_pretrained(before, tmp_path / "adapter")
     assert not [name for name, _ in adapted.named_parameters() if "vision" in name and "lora" in name]
-    assert_close(expected, logits_of(adapted), 1e-4)
+    assert_close(expected, logits_of(adapted, IDS), 1e-4)
     assert not [each for each in recwarn if "missing" in str(each.message)]

@@ -141,7 +141,9 @@ def _write_weights(folder: Path, tensors: Mapping[str, Pending | _core.Stored], 
     def stored(label: str) -> Tensor | _core.Stored:
         if not isinstance(tensor := tensors[label], Pending):
             return tensor
-        if not (values := tensor.values()).is_floating_point():
+        if (values := tensor.values()).numel() != tensor.elements:
+            raise InputError(f"{label} has been resized to {tuple(values.shape)}, which config.json would not say")
+        if not values.is_floating_point():
             return values
         if not (values := values.to(dtype)).isfinite().all():
             raise InputError(f"{label} has values that are not finite in {dtype._name}")

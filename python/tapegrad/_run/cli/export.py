@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import sys
+import warnings
 from pathlib import Path
 
 from ... import _core
@@ -9,6 +11,7 @@ from ..._language.models.export import check_destination, is_a_models_file, save
 from ..._language.models.opening import KEPT_BASE, open_source
 from ..._serialization.checkpoint import RUN_CHECKPOINT, convert
 from ..._support.errors import InputError
+from ..._support.terminal import printable
 
 _DTYPES = {"f32": _core.float32, "bf16": _core.bfloat16, "f16": _core.float16}
 _OF_A_RUN = (RUN_CHECKPOINT, KEPT_BASE, *(f"{name}.safetensors" for name in ("best", "previous", "next", "step-*")))
@@ -54,7 +57,10 @@ def _write_folder(arguments: argparse.Namespace) -> None:
     if destination.exists() and any(map(destination.samefile, source.paths())):
         raise InputError(f"{destination} holds weights that this model is read from: choose another folder")
     model, dtype = source.build(_core.device("cpu"), narrow=True), _DTYPES[arguments.dtype or "f32"]
-    save(model, destination, adapter=arguments.adapter, dtype=dtype, overwrite=arguments.overwrite)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
+        save(model, destination, adapter=arguments.adapter, dtype=dtype, overwrite=arguments.overwrite)
+    for note in notes:
+        print(printable(f"Note: {note.message}."), file=sys.stderr)
 
 
 def main(arguments: argparse.Namespace) -> int:
