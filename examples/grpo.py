@@ -32,7 +32,8 @@ def sample(model, problems, group, tokens, seed):
     drawn = tg.models.generate_batch(model, prompts, tokens, samples=group, seed=seed, **unshaped)
     for number, problem in enumerate(problems):
         answers = drawn[number * group : (number + 1) * group]
-        rows = [(each.prompt_ids + each.ids, [False] * len(each.prompt_ids) + [True] * len(each.ids)) for each in answers]
+        prompt = prompts[number]
+        rows = [(prompt + each.ids, [False] * len(prompt) + [True] * len(each.ids)) for each in answers]
         yield tg.models.as_batch(rows), tg.tensor([reward(each.text, problem["answer"]) for each in answers])
 
 

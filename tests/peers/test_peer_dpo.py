@@ -81,8 +81,8 @@ def test_the_tokens_and_the_losses_are_trls(records, template, start, context, t
         for row in trainer.train_dataset
         for side in ("chosen_ids", "rejected_ids")
     ]
-    assert sorted(rows_of(prepare(DataOptions((name,)), Codec.from_folder(tmp_path / "base")).whole(999).in_order(1))) == sorted(theirs)
+    ours = prepare(DataOptions((name,)), Codec.from_folder(tmp_path / "base")).whole(999)
+    assert sorted(rows_of(ours.in_order(1))) == sorted(theirs)
     wanted = [line["loss"] for line in trainer.state.log_history if "loss" in line]
     assert (len(wanted), wanted[0], wanted[-1] < 0.6) == (STEPS, pytest.approx(math.log(2), abs=1e-3), True)
-    print("LOSSES", wanted, max(abs(a - b["loss"]) for a, b in zip(wanted, metrics())))
     assert [line["loss"] for line in metrics()] == pytest.approx(wanted, abs=1e-3)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 
 class Part(NamedTuple):
-    """A micro-batch. Its `weight` is how many things its loss is the mean of: its scored tokens, or its rows."""
+    """A micro-batch. Its `weight` is how many things its loss is the mean of: its scored tokens, rows or pairs."""
 
     batch: Any
     weight: float
