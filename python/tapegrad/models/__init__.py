@@ -2,6 +2,7 @@
 
 from .._language.models import (
     Completion,
+    LanguageModel,
     Transformer,
     TransformerConfig,
     adapter_off,
