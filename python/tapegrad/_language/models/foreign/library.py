@@ -10,12 +10,17 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from .... import _core, nn
+from ...._tensor import Tensor
+from ...._tensor.ops.exchange import host_values
 from ...._torch.private import PrivateCopy, View
 from ....utils.checkpoint import checkpoint
+from ..layers.experts import Groups, grouped_linear
 
 LEAST_VERSION = (5, 27)
-_CURE = "pip install 'tapegrad[transformers]'"
+_CURE = "pip install --upgrade transformers"
 _FETCHING = ("hf_hub_download", "snapshot_download")
 
 _first_use = threading.Lock()
@@ -71,6 +76,16 @@ def _call_block(block: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return checkpoint(run, *args)
 
 
+def _grouped_linear(
+    input: Tensor, weight: Tensor, offs: Tensor, bias: Tensor | None = None, is_transposed: bool = False
+) -> Tensor:
+    """In the place of transformers' own, which rounds the rows to the type of the experts' matrices."""
+    sizes = np.diff(host_values(offs), prepend=0)
+    groups = Groups(np.flatnonzero(sizes).tolist(), sizes[sizes > 0].tolist())
+    output = grouped_linear(input, weight.mT if is_transposed else weight, groups)
+    return output if bias is None else output + bias
+
+
 @functools.cache
 def _copy() -> PrivateCopy:
     _check_version()
@@ -88,6 +103,7 @@ def _copy() -> PrivateCopy:
     # Its code takes the first weight's type for the one to compute in.
     modelling.PreTrainedModel.dtype = _core.float32
     copy.module("transformers.modeling_layers").GradientCheckpointingLayer.__call__ = _call_block
+    copy.module("transformers.integrations.moe")._grouped_linear = _grouped_linear
     return copy
 
 

@@ -61,6 +61,11 @@ class _Embedding(nn.Embedding):
 _NARROW: dict[type, type] = {nn.Linear: Linear, nn.Embedding: _Embedding}
 
 
+def _experts_code(module: Any) -> str | None:
+    """Which of transformers' shared implementations a layer of experts runs, if it is one."""
+    return module.config._experts_implementation if "is_transposed" in vars(module) else None
+
+
 @no_grad()
 def hollow(kind: Any, config: Any) -> Any:
     """Its weights have their shapes and take no memory. What follows from the configuration has its values."""
@@ -82,6 +87,8 @@ def hollow(kind: Any, config: Any) -> Any:
         tensor.data = unset(*tensor.shape) if is_float else _core.full((), 0, tensor.dtype, None).expand(tensor.shape)
     for module in network.modules():
         module.__class__ = _NARROW.get(type(module), type(module))
+        if _experts_code(module) == "auto":
+            module.config._experts_implementation = "grouped_mm"
     return network.eval()
 
 
@@ -109,5 +116,7 @@ def narrow_weights(network: nn.Module) -> set[str]:
     narrow, wide = set[int](), set[int]()
     for path, module in network.named_modules(remove_duplicate=False):
         widens = type(module) in _NARROW.values() and not direct & {"", path.rpartition(".")[2]}
-        (narrow if widens else wide).update(id(each) for each in module.parameters(recurse=False))
-    return {name for name, each in network.named_parameters() if each.ndim == 2 and id(each) in narrow - wide}
+        rank = 2 if widens else 3 if _experts_code(module) == "grouped_mm" else None
+        for each in module.parameters(recurse=False):
+            (narrow if each.ndim == rank else wide).add(id(each))
+    return {name for name, each in network.named_parameters() if id(each) in narrow and id(each) not in wide}
