@@ -14,6 +14,7 @@ import tapegrad as tg
 from helpers import assert_close
 from peer_helpers import peer_library
 from tapegrad._language.models.foreign.model import ForeignModel
+from tapegrad._run.cli import main
 from tiny_models import TEXT_CODEC, VOCABULARY, random_ids, refusal, stir
 
 transformers = peer_library("transformers")
@@ -36,7 +37,7 @@ OPTIONS = {
     # It scales its logits, and its head is tied.
     "cohere": _LLAMA | {"logit_scale": 0.3},
     # It caps its logits.
-    "vaultgemma": _LLAMA | {"head_dim": 8, "final_logit_softcapping": 2.0, "sliding_window": 4},
+    "nanochat": _LLAMA | {"final_logit_softcapping": 2.0},
     # It has Conv1D layers, and no cache.
     "openai-gpt": _HEADS,
     "bert": _HEADS | {"intermediate_size": 24},
@@ -75,7 +76,7 @@ def logits_of(network, ids):
 def greedy(network, prompt, count):
     ids = list(prompt)
     for _ in range(count):
-        ids.append(int(logits_of(network, np.array([ids]))[0, -1, : TEXT_CODEC.tokenizer.size].argmax()))
+        ids.append(int(logits_of(network, np.array([ids]))[0, -1, : len(TEXT_CODEC.tokenizer)].argmax()))
     return ids[len(prompt) :]
 
 
@@ -153,7 +154,7 @@ def test_the_commands_need_no_pytorch(tmp_path):
             f"train train.txt --from {kind} --out {kind}-run {how}",
             f"sample {kind}-run --prompt the --tokens 6 --temperature 0",
             f"eval {kind}-run test.txt --json",
-            f"export {kind}-run {kind}-out --dtype float32",
+            f"export {kind}-run {kind}-out --dtype f32",
         ]
     outputs, encode = commands(tmp_path, *lines), TEXT_CODEC.tokenizer.encode
     ids = torch.tensor([list(encode(text))])
@@ -167,17 +168,16 @@ def test_the_commands_need_no_pytorch(tmp_path):
 
 
 def test_a_run_resumes_exactly_and_a_dry_run_needs_no_weights(tmp_path, monkeypatch, capsys):
-    from tapegrad._run.cli import main
-
     monkeypatch.chdir(tmp_path)
     base = publish("mixtral", tmp_path / "base")
     Path("train.txt").write_text("the cat sat on the mat\n" * 40)
     train = "train train.txt --from base --context 16 --batch-size 4 --lora-rank 2 --dropout 0.1 --device cpu --steps 4"
-    assert main(f"{train} --out whole".split()) == 0
-    assert main(f"{train} --out broken --stop-after 2".split()) == 0
-    assert main(["train", "--resume", "broken"]) == 0
-    ids = random_ids()
-    assert tg.equal(tg.models.load("whole")(ids), tg.models.load("broken")(ids))
+    assert main(f"{train} --out run --save-every 2 --keep 2".split()) == 0
+    whole = tg.models.load("run")(ids := random_ids())
+    min(Path("run").glob("step-*")).replace("run/checkpoint.safetensors")
+    assert not tg.equal(tg.models.load("run")(ids), whole)
+    assert main(["train", "--out", "run", "--resume"]) == 0
+    assert tg.equal(tg.models.load("run")(ids), whole)
     count = peer(base).num_parameters()
     (base / "model.safetensors").unlink()
     capsys.readouterr()

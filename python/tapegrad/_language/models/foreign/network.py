@@ -40,7 +40,8 @@ def configured(options: Options) -> tuple[Any, Any]:
     if kind not in transformers("models.auto.modeling_auto").MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         problem = f"transformers {library.__version__} has no causal language model of that type"
         raise ValueError(problem + (", and code from a model's folder is never run" if "auto_map" in options else ""))
-    config = library.CONFIG_MAPPING[kind].from_dict(without(options, _CHOICES_OF_CODE))
+    decoded = library.PreTrainedConfig._decode_special_floats(options)
+    config = library.CONFIG_MAPPING[kind].from_dict(without(decoded, _CHOICES_OF_CODE))
     network = library.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
     if network.config_class is config.sub_configs.get("text_config"):
         config = config.get_text_config()

@@ -103,7 +103,8 @@ class ForeignReader(Reader):
 def _reads_rightly(network: Any, manner: Manner, longest: int, ids: np.ndarray) -> bool:
     """Whether it gives what one plain pass does, with a row that is mostly padding and outlives the other."""
     time = ids.shape[1]
-    expected = host_values(network(input_ids=from_numpy(ids).to(next(network.parameters()).device)).logits)
+    plain = from_numpy(ids).to(next(network.parameters()).device)
+    expected = host_values(network(input_ids=plain, use_cache=False).logits)
     reader, (long, short) = ForeignReader(network, manner, longest, _TRIAL_PIECE), ids.tolist()
     try:
         found = [reader.start([long[:-1], short[:2]]), reader.extend([0, 1], [long[-1], short[2]])]
