@@ -1,5 +1,6 @@
 """What a token costs a model in memory, measured on its first layers."""
 
+import gc
 from typing import NamedTuple
 
 import numpy as np
@@ -47,8 +48,17 @@ def layer_of(name: str) -> tuple[int, str] | None:
 
 
 def _held(model: LanguageModel, rows: int, layout: _Watched) -> int:
-    hidden = model._hidden(_core.full((rows, len(layout.positions)), 0, _core.int64, None), layout)
-    return _core.memory_stats(model.device)["live_bytes"] - hidden.nbytes
+    """What a pass adds to the memory, besides its result."""
+    collects = gc.isenabled()
+    # A collection would take somebody else's tensors off the count.
+    gc.disable()
+    try:
+        before = _core.memory_stats(model.device)["live_bytes"]
+        hidden = model._hidden(_core.full((rows, len(layout.positions)), 0, _core.int64, None), layout)
+        return _core.memory_stats(model.device)["live_bytes"] - before - hidden.nbytes
+    finally:
+        if collects:
+            gc.enable()
 
 
 @enable_grad()
@@ -59,10 +69,10 @@ def measured(model: LanguageModel) -> Activations:
         # Every layer but the first has an input that takes a gradient.
         parameter.requires_grad_(parameter.requires_grad or layer_of(name) is None)
     with generators_kept():
-        time = min(_TOKENS, model.config.context)
-        small = _held(model, 1, layout := _Watched(time))
-        if layout.scans:
-            time = min(_RECURRENT_TOKENS, model.config.context)
-            small = _held(model, 1, layout := _Watched(time))
-        kept = _held(model, 2, _Watched(time)) - small
+        # The first pass also makes whatever the model keeps for later ones.
+        _held(model, 1, first := _Watched(min(_TOKENS, model.config.context)))
+        time = min(_RECURRENT_TOKENS if first.scans else _TOKENS, model.config.context)
+        if first.scans:
+            _held(model, 1, _Watched(time))
+        kept = _held(model, 2, _Watched(time)) - _held(model, 1, layout := _Watched(time))
     return Activations(*(np.array([kept, layout.keys, layout.mixed]) / time / model.config.layers).tolist())

@@ -118,7 +118,7 @@ class Needs:
     def work(self, scored: float) -> float:
         """In proportion to a token's arithmetic, if this share of the tokens passes the head."""
         stacks = [each for name, each in self._parameters if "experts" in name and each.ndim == 3]
-        chosen = getattr(self.config, "num_experts_per_tok", None)
+        chosen = getattr(self.config, "num_experts_per_tok", None) or getattr(self.config, "top_k_experts", None)
         idle = sum(each.numel() * (1 - chosen / len(each)) for each in stacks) if chosen else 0
         return self.block_weights - idle + scored * self.config.vocabulary * self.config.width
 
