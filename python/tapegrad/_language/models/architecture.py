@@ -101,3 +101,7 @@ class Pretrained(Architecture):
     def peft_name(self, module: str) -> str:
         """A module's name in the model that `AutoModelForCausalLM` makes of the folder."""
         return module
+
+    def named_as(self, labels: Collection[str]) -> "Pretrained":
+        """This, with the `peft_name`s of the model on which an adapter with these tensors was made."""
+        return self

@@ -85,6 +85,6 @@ def read_weights(folder: Path, architecture: Pretrained) -> dict[str, Weight]:
 def read_adapter(folder: Path, architecture: Pretrained, base: dict[str, Weight]) -> tuple[Lora, dict[str, Weight]]:
     options, tensors = read_json(folder / ADAPTER_CONFIG), _tensors(folder / ADAPTER_WEIGHTS)
     try:
-        return peft_format.read(options, tensors, architecture, base)
+        return peft_format.read(options, tensors, architecture.named_as(tensors), base)
     except ValueError as error:
         raise InputError(f"cannot load {folder}: {error}") from None

@@ -132,3 +132,14 @@ class Native(Pretrained):
 
     def peft_name(self, module: str) -> str:
         return self._shapes._outer_name(module)
+
+    def named_as(self, labels: Collection[str]) -> "Native":
+        is_whole = self.is_a_part and any(".model.language_model." in label for label in labels)
+        return _AmongTowers(self.options, self.dropout) if is_whole else self
+
+
+class _AmongTowers(Native):
+    """As a causal model, transformers makes Qwen3.5 without its tower. Adapters are made on the whole of it too."""
+
+    def peft_name(self, module: str) -> str:
+        return f"model.language_model.{module.removeprefix('model.')}" if module.startswith("model.") else module
