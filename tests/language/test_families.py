@@ -25,6 +25,7 @@ from helpers import assert_close
 from tapegrad._language.models.families import NotNative, exported, model_types, understand
 from tapegrad._language.models.layers.rope import read_rope
 from tapegrad._language.models.packing import Packed, Past
+from tapegrad._language.models.prefix import Prefix
 from tapegrad.nn import functional as F
 from tiny_models import tiny
 
@@ -59,6 +60,21 @@ def test_packed_and_checkpointed_rows_give_the_loss_and_gradients_of_plain_ones(
         assert_close(found, plain, 1e-4)
 
 
+@pytest.mark.parametrize("row", ["gemma4", "ministral3"])
+def test_borrowed_keys_and_growing_queries_go_on_from_a_shared_prefix(row):
+    model, ids, targets = random_model(row), tg.randint(4, VOCABULARY, (2, 12)), tg.randint(0, VOCABULARY, (2, 12))
+    ids[1, :7] = ids[0, :7]
+    expected = gradients(model, model.loss(ids, targets))
+    model.activation_checkpointing = True
+    model._prefix = prefix = Prefix(model._hidden, ids[0, :7].numpy(), model.device, None)
+    model.zero_grad()
+    model.loss(ids, targets).backward()
+    assert not tg.allclose(next(model.parameters()).grad, expected[0], atol=1e-2)
+    prefix.backward()
+    for parameter, plain in zip(model.parameters(), expected, strict=True):
+        assert_close(parameter.grad, plain, 1e-4)
+
+
 def greedy(model, prompt, count):
     ids = list(prompt)
     with tg.no_grad():
@@ -73,7 +89,7 @@ def test_a_cache_gives_the_tokens_that_reading_everything_again_does(row):
     assert list(tg.models.generate(model, prompt, 8, temperature=0)) == greedy(model, prompt, 8)
 
 
-def test_a_short_row_beside_a_long_one_keeps_longropes_short_frequencies():
+def test_longrope_changes_its_frequencies_past_the_original_context_and_back():
     model, ids = random_model("phi3, partial LongRoPE"), tg.randint(4, VOCABULARY, (1, 13))
     assert model._longest_packed == 12
     short = model(ids[:, :12])

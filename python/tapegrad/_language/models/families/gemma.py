@@ -1,9 +1,10 @@
 """Gemma: Llama with norms that scale by 1 + w, embeddings times the root of the width, and GeGLU."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from ..layers import MLP, Attention, Block, DecoderConfig, NotNative, Options, activation_named, unmatched, unsupported
+from ..layers.weights import NormKind
 from ._base import Decoder
 
 
@@ -18,7 +19,7 @@ class SharedGemmaConfig(DecoderConfig):
     tie_word_embeddings: bool = True
     pad_token_id: int | None = 0
 
-    norm_kind = "gemma"
+    norm_kind: ClassVar[NormKind] = "gemma"
 
     @property
     def embedding_scale(self) -> float:
