@@ -46,6 +46,10 @@ class LanguageModel(nn.Module, ABC):
     """`model(ids)` maps (batch, time) token ids to (batch, time, vocabulary) logits for each next token.
 
     Set `activation_checkpointing` to keep only each block's input, and compute the rest again during backward.
+
+    >>> config = tg.models.TransformerConfig(vocabulary=10, context=8, layers=1, heads=2, width=8)
+    >>> isinstance(tg.models.Transformer(config), tg.models.LanguageModel)
+    True
     """
 
     config: Sizes
