@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tapegrad as tg
+from family_rows import ROWS, random_model
 from helpers import assert_close
 from tapegrad import nn
 from tapegrad._language.data import Codec
@@ -133,14 +134,17 @@ def greedy(model, prompt, count):
     return ids[len(prompt) :]
 
 
-def test_a_sequence_is_read_again_when_it_outgrows_its_kind_of_positions(monkeypatch):
-    monkeypatch.setattr(_reader, "_PIECE", 4)
-    model, seen, prompts = Awkward(switch=10), [], [some(length) for length in (3, 8, 10, 11, 25, 9)]
+@pytest.mark.parametrize("row", [None, *ROWS])
+def test_every_family_draws_from_the_logits_of_the_whole_sequence(row, monkeypatch):
+    """Some prompts start past the length at which LongRoPE changes, and some grow past it."""
+    monkeypatch.setattr(_reader, "_PIECE", 5)
+    model, seen, system = random_model(row).eval() if row else Awkward(switch=12), [], some(3)
+    prompts = [system + some(length) for length in (1, 7, 9, 10, 16)]
     draw = _sampling.Sampling.penalised
     monkeypatch.setattr(
         _sampling.Sampling, "penalised", lambda *given: seen.append((given[1], [*given[2]])) or draw(*given)
     )
-    assert [len(each.ids) for each in generate_batch(model, prompts, 5)] == [5] * 6
+    assert [len(each.ids) for each in generate_batch(model, prompts, 4)] == [4] * 5
     assert_follow(np.array([logits for logits, _ in seen]), model, [ids for _, ids in seen])
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import mpi_helpers
 import tapegrad as tg
 from runs import metrics, outcome
 from tapegrad import nn
@@ -263,3 +264,11 @@ def test_a_bad_file_of_prompts_is_refused_before_any_answer(capsys):
     Path("empty.txt").write_text("\n")
     assert "nothing to answer" in said(capsys, "sample", "full", "--prompts", "empty.txt", status=1).err
     assert "name one with --prompts" in said(capsys, "sample", "full", "--json", status=1).err
+
+
+@pytest.mark.slow
+def test_ranks_stop_early_together_and_one_shows_the_answers():
+    write("held.jsonl", [(name, "moo") for name in LESSONS])
+    words = ["lessons.jsonl", *TUNE[:-1], "held.jsonl", "--steps", 40, "--validate-every", 3, "--patience", 2]
+    out = mpi_helpers.run([2, "-m", "tapegrad", "train", *words, "--out", "run"]).stdout
+    assert out.count("stopped early") == 1 and out.count("base      moo") == 4 and metrics()[-1]["step"] < 40
