@@ -53,19 +53,13 @@ def test_peft_and_transformers_give_a_tuned_models_logits_and_gradients(name, ta
         assert_close(parameter.grad, expected.grad.numpy())
 
 
-@pytest.mark.parametrize(
-    ("options", "refused"), [({}, None), ({"use_dora": True}, "use_dora"), ({"use_rslora": True}, None)]
-)
-def test_an_adapter_from_peft_loads_or_is_refused_by_name(options, refused, tmp_path):
+@pytest.mark.parametrize("options", [{}, {"use_dora": True}, {"use_rslora": True}])
+def test_an_adapter_from_peft_gives_its_logits(options, tmp_path):
     publish("llama 3", tmp_path / "base")
     config = peft.LoraConfig(r=2, lora_alpha=3, target_modules=["q_proj", "down_proj"], **options)
     theirs = shaken(peft.get_peft_model(peer(tmp_path / "base"), config))
     theirs.save_pretrained(tmp_path / "adapter")
-    if refused:
-        with pytest.raises(ValueError, match=refused):
-            tg.models.load(tmp_path / "adapter")
-    else:
-        assert_close(tg.models.load(tmp_path / "adapter")(ids := random_ids()), logits_of(theirs, ids))
+    assert_close(tg.models.load(tmp_path / "adapter")(ids := random_ids()), logits_of(theirs, ids))
 
 
 @pytest.mark.filterwarnings("ignore:.*adapter keys")
