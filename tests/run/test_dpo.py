@@ -99,6 +99,18 @@ def test_the_loss_starts_at_ln_2_and_is_against_the_model_that_the_run_began_as(
     assert figures["base_likelier"] == evaluated(capsys, STARTS[start][1])["likelier"]
 
 
+def test_dora_and_fully_trained_modules_have_the_right_reference_too():
+    write("flat.toml", "final_lr_ratio = 1.0\n")
+    flags = ["--lr", "0.01", "--config", "flat.toml"]
+    train(*LORA, "--lora-dora", "--lora-modules", "head,norms", *flags, out="first")
+    whole = train("--from", "first", *flags, out="whole", steps=5)
+    train("--from", "first", *flags, steps=2)
+    assert [line["loss"] for line in train("--resume", steps=5)] == [line["loss"] for line in whole]
+    for folder, start in ("first", "base"), ("run", "first"):
+        assert metrics(folder)[0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
+        assert metrics(folder)[-1]["val_loss"] == pytest.approx(by_hand(folder, start, 0.1)[0], abs=1e-4)
+
+
 def test_a_model_from_scratch_has_no_dropout_either_and_can_go_further(device):
     write("small.toml", "layers = 1\nwidth = 16\nheads = 2\ndropout = 0.5\n")
     lines = train("--preset", "nano", "--config", "small.toml", "--device", device, steps=2)

@@ -207,4 +207,4 @@ class Pairs(Examples):
         return Examples(self._sequences.select(np.arange(0, len(self._sequences), 2))).examples(most)
 
     def _of(self, numbers: NDArray[np.int64]) -> Batch:
-        return PairBatch(*super()._of((2 * numbers[:, None] + [0, 1]).ravel()))
+        return PairBatch(*super()._of(np.column_stack([2 * numbers, 2 * numbers + 1]).ravel()))

@@ -83,7 +83,7 @@ class _FrozenLosses(autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, targets: Tensor, losses_of: Callable[..., Tensor], count: int) -> Tensor:
-        losses, slopes = [], []
+        losses, slopes = [], list[Tensor]()
         for chunk, labels in _chunks(hidden.detach(), targets, count):
             with autograd.enable_grad():
                 found = losses_of(rows := chunk.detach().requires_grad_(), labels)

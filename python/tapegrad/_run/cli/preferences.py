@@ -41,7 +41,11 @@ def _figures(model: LanguageModel, name: str, pairs: Dataset, rows: int) -> dict
     if reference is None:
         found = (each for batch in pairs.in_order(rows) for each in log_probs_by(model, batch))
         return {"loss": math.log(2), "likelier": sum(chosen > rejected for chosen, rejected in found) / count}
-    reference.learn(pairs.in_order(rows))
+    try:
+        reference.learn(pairs.in_order(rows))
+    except (InputError, OSError) as error:
+        error.add_note(f"Pairs are ranked against the model that {name} was trained from.")
+        raise
     objective, loss, before = DPO(beta), 0.0, 0
     with objective.measuring() as sums:
         for part in Preferences(pairs, "", reference=reference).in_order(rows, None):

@@ -39,7 +39,7 @@ def _keys_of(batch: Batch) -> list[int]:
         digest = hashlib.blake2b(digest_size=8)
         for inputs, targets in zip(batch.inputs[first : first + 2], batch.targets[first : first + 2], strict=True):
             width = np.flatnonzero(targets != IGNORED)[-1] + 1
-            digest.update(np.concatenate([[width], inputs[:width], targets[:width]], dtype="<i8"))
+            digest.update(np.concatenate([[width], inputs[:width], targets[:width]], dtype="<i8").tobytes())
         keys.append(int.from_bytes(digest.digest(), signed=True))
     return keys
 

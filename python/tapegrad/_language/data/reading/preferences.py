@@ -111,9 +111,9 @@ def _score_from_the_fork(chosen: Chat, rejected: Chat) -> None:
 
 
 def pair_of(record: dict[str, Any], layout: Layout) -> Pair:
+    record, layout = _unwrapped(record, layout)
     assert layout.answer
     assert layout.rejected
-    record, layout = _unwrapped(record, layout)
     names, texts, is_text = (layout.answer, layout.rejected), None, False
     values = [_answer_in(field_of(record, name)) for name in names]
     record = record | dict(zip(names, values, strict=True))
