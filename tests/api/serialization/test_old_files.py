@@ -127,7 +127,7 @@ def test_frges_unnamed_moments_reach_the_weights_that_they_belong_to(logits):
     assert_close(tg.models.load("gemma3.frge")(IDS), logits["gemma3.frge"])
 
 
-@pytest.mark.parametrize("file", ["gpt2-whole.safetensors", "gpt2.pickle"])
+@pytest.mark.parametrize("file", ["gpt2-whole.safetensors", "gpt2.pickle", "gpt2-hooked.safetensors"])
 @pytest.mark.parametrize("adapter", [False, True])
 def test_a_whole_pretrained_model_runs_and_exports_with_its_adapter(file, adapter, logits):
     saved = pickle.loads(Path(file).read_bytes()) if "pickle" in file else tg.load(file, weights_only=False)

@@ -73,6 +73,8 @@ def _migrate_saved_layer(layer: Linear) -> None:
 
 
 MIGRATIONS[Linear] = _migrate_saved_layer
+# As models that were saved whole name it.
+_LowRankTerm = Term
 
 
 def _trained_dtype(weight: Tensor) -> _core.dtype:

@@ -1,7 +1,7 @@
 """The arithmetic: a frozen matrix W acts as W + scale B A, or under DoRA as that with rows of trained lengths."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ from .... import _core, nn
 from ...._tensor import Tensor
 from ....autograd import no_grad
 from ....nn import functional as F
+from ..layers import Linear
 from ..layers.experts import Groups, grouped_linear
 from .switch import OFF
 
@@ -150,4 +151,8 @@ class ExpertsTerm:
 def terms_of(layer: nn.Module) -> dict[str, Term]:
     """By the name of the matrix."""
     terms: dict[str, Term] = vars(layer).get("_lora_terms", {})
-    return terms
+    if terms:
+        return terms
+    # A model that was saved whole before there was that table has only the hook.
+    hooks = (hook for hook in layer._forward_hooks.values() if isinstance(hook, Term))
+    return {hook.parameter: replace(hook, wide=isinstance(layer, Linear)) for hook in hooks}
