@@ -112,7 +112,7 @@ def test_pefts_rslora_and_its_target_modules_are_followed():
     edit("peft/adapter_config.json", use_rslora=True, lora_alpha=3)
     assert_close(load("peft")(IDS), model(IDS))
     edit("peft/adapter_config.json", target_modules=["q_proj"])
-    assert list(adapted(load("peft"))) == ["blocks.0.attention.query", "blocks.1.attention.query"]
+    assert list(adapted(load("peft"))) == [f"model.layers.{layer}.self_attn.q_proj" for layer in (0, 1)]
 
 
 def train_base():
