@@ -15,7 +15,7 @@ from tapegrad._support.settings import declared
 DOCS = Path(__file__).parent.parent / "docs"
 TABLES = {
     "training.md": (Setup, Settings),
-    "finetuning.md": (Lora,),
+    "adapters.md": (Lora,),
     "data.md": (DataOptions,),
     "models.md": (Sampling,),
 }

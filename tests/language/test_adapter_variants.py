@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import tapegrad as tg
+from family_rows import ROWS, random_model
 from helpers import assert_close
 from tapegrad import nn
 from tapegrad._language.models.families import understand
@@ -178,13 +179,26 @@ def test_a_copy_is_trained_in_float32_beside_a_narrow_module():
     assert list(model.state_dict())[-4:] == ["1.weight", "1.bias", "1.lora_full_weight", "1.lora_full_bias"]
 
 
-@pytest.mark.parametrize("model_type", ["llama", "gemma2", "phi3", "gpt2"])
-@pytest.mark.parametrize("target", ["attention", "mlp", "out", "down", "blocks.1.mlp", "blocks.0.attention.out"])
-def test_portable_names_mean_the_same_in_every_family(model_type, target):
-    model = family(model_type, **({"n_embd": 8, "n_layer": 2, "n_head": 2} if model_type == "gpt2" else {}))
-    linear = [name for name, each in model.named_modules() if isinstance(each, nn.Linear)]
-    expected = [name for name in linear if f".{target}." in f".{model._portable_name(name)}."]
-    assert expected and list(adapted(add_lora(model, 1, targets=target))) == expected
+@pytest.mark.parametrize("row", {kind: row for row, (kind, _) in ROWS.items()}.values())
+def test_every_family_computes_with_all_of_its_adapter(row):
+    model = moved(add_lora(random_model(row), 2, modules="norms"))
+    tuned = model(IDS)
+    gradients(model, model.loss(IDS, IDS))
+    assert_close(merge_lora(model)(IDS), tuned, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("targets", "expected"),
+    [
+        ("out", ["h.0.attn.c_proj", "h.1.attn.c_proj"]),
+        ("blocks.1.mlp", ["h.1.mlp.c_fc", "h.1.mlp.c_proj"]),
+        ("blocks.0.attention.qkv,h.1.mlp.c_fc", ["h.0.attn.c_attn", "h.1.mlp.c_fc"]),
+    ],
+)
+def test_portable_names_serve_a_family_and_any_other_module(targets, expected):
+    model = random_model("gpt2, unscaled and untied")
+    for each in (copy.deepcopy(model).transformer, model):
+        assert [name.removeprefix("transformer.") for name in adapted(add_lora(each, 1, targets=targets))] == expected
 
 
 def test_all_covers_the_experts_and_not_their_router():

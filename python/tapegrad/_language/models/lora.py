@@ -111,6 +111,8 @@ def _chosen(model: nn.Module, lora: Lora) -> tuple[dict[str, Site], dict[str, nn
     """The matrices to adapt, and the modules to train in full."""
     every, modules = sites_of(model), choose_modules(model, lora.modules)
     sites = choose(every, lora.targets)
+    if computed := [name for name, site in sites.items() if site.weight is None]:
+        raise InputError(f"{computed[0] or 'the layer'} computes its weight, as under a parametrization: remove that")
     if lora.tied:
         sites, modules = tying.with_partners(every, sites, modules)
     twice = [name for name, site in sites.items() if site.path in modules]

@@ -49,7 +49,7 @@ def _model(design: Design, trainer: Trainer) -> str:
     total, trained = sum(each.numel() for each in trainer.learner.model.parameters()), design.needs.trained // 4
     text = f"{setup.preset or setup.from_ or 'from Python'}: {total - trained if lora else total:,} parameters, "
     text += f"{config.layers} layers, width {config.width}"
-    return text + (f"\nLoRA of rank {lora.rank} on {lora.targets}: {trained:,} parameters to train" if lora else "")
+    return text + (f"\n{lora}: {trained:,} parameters to train" if lora else "")
 
 
 def _schedule(design: Design, trainer: Trainer) -> str:

@@ -60,6 +60,10 @@ class Lora:
     def scale(self, rank: int, alpha: float) -> float:
         return alpha / (math.sqrt(rank) if self.rslora else rank)
 
+    def __str__(self) -> str:
+        name = f"{'rs' if self.rslora else ''}{'DoRA' if self.dora else 'LoRA'}"
+        return f"{name} of rank {self.rank} on {self.targets}" + (f", and all of {self.modules}" if self.modules else "")
+
     def recorded(self, prefix: str = "") -> dict[str, Any]:
         """Without the variants that are not used, so that a new one changes no run's description."""
         kept = (each for each in fields(self) if each.name in _ALWAYS_RECORDED or getattr(self, each.name))

@@ -6,11 +6,12 @@ from typing import Any
 
 from .... import nn
 from ...._support.errors import InputError
+from ..families import Family
 from ..layers import Embedding
 from ..model import LanguageModel
 from .terms import Kind, stored
 
-# Names that mean the same in every family, and what families call those parts.
+# Names that mean the same in every model, and what transformers' models call those parts.
 _BLOCKS = ("layers", "h")
 _ATTENTION = ("attention", "self_attn", "attn", "self_attention", "linear_attn")
 _MLP = ("mlp", "feed_forward", "block_sparse_moe", "ffn")
@@ -29,8 +30,10 @@ _IN_MLP = {
 }
 
 
-def _portable(name: str) -> str:
-    """`blocks.0.attention.query` for `model.layers.0.self_attn.q_proj`."""
+def _portable(model: nn.Module, name: str) -> str:
+    """`blocks.0.attention.query` for `model.layers.0.self_attn.q_proj`. A native family knows its own."""
+    if isinstance(model, Family):
+        return model._portable_name(name)
     parts, words = [], dict[str, tuple[str, ...]]()
     for part in name.split("."):
         if part in _ATTENTION or part in _MLP:
@@ -43,6 +46,7 @@ def _portable(name: str) -> str:
 class Site:
     """A matrix, or a stack of them, that can have an adapter. One that is not `usual` has to be named itself."""
 
+    name: str
     path: str
     layer: nn.Module
     parameter: str
@@ -50,14 +54,11 @@ class Site:
     transposed: bool
     usual: bool
     role: str | None
-
-    @property
-    def name(self) -> str:
-        return self.path if self.parameter == "weight" else f"{self.path}.{self.parameter}"
+    portable: str
 
     @property
     def weight(self) -> Any:
-        return stored(self.layer)[self.parameter]
+        return stored(self.layer).get(self.parameter)
 
 
 def _is_embedding(module: nn.Module) -> bool:
@@ -81,30 +82,40 @@ def _roles(model: nn.Module) -> dict[int, str]:
             roles[id(module)] = "norms"
     if isinstance(model, LanguageModel):
         tables = (each for each in model.modules() if _is_embedding(each))
-        tokens = next((each for each in tables if len(stored(each)["weight"]) == model.config.vocabulary), None)
+        tokens = next((each for each in tables if len(each.weight) == model.config.vocabulary), None)
         roles |= {id(tokens): "embedding", id(model._head.layer): "head"}
     return roles
 
 
+def _matrices(path: str, layer: nn.Module, role: str | None) -> list[tuple[str, Kind, bool]]:
+    """Each one's name, its kind, and whether it is stored as (inputs, outputs)."""
+    own = stored(layer)
+    if "weight" in own and (isinstance(layer, nn.Linear) or _is_conv1d(layer)):
+        return [("weight", "linear", _is_conv1d(layer))]
+    if "weight" in own and _is_embedding(layer):
+        return [("weight", "embedding", False)]
+    if isinstance(layer, nn.Linear):
+        # It computes its weight, as under a parametrization.
+        return [("weight", "linear", False)]
+    if role == "router" and getattr(own.get("weight"), "ndim", 0) == 2:
+        return [("weight", "bare", False)]
+    stacks = [name for name, each in own.items() if getattr(each, "ndim", 0) == 3 and not name.startswith("lora_")]
+    return [(name, "bare", getattr(layer, "is_transposed", False)) for name in stacks if path.endswith("experts")]
+
+
 def sites_of(model: nn.Module) -> dict[str, Site]:
-    sites, roles = [], _roles(model)
+    sites, roles = {}, _roles(model)
     for path, layer in model.named_modules():
-        own, role = stored(layer), roles.get(id(layer))
-        in_a_block = any(map(str.isdigit, path.split(".")))
-        usual = not isinstance(model, LanguageModel) or (in_a_block and role is None)
-        if isinstance(layer, nn.Linear) or _is_conv1d(layer):
-            if "weight" not in own:
-                raise InputError(f"{path or 'the layer'} computes its weight, as a parametrization does: remove that")
-            sites.append(Site(path, layer, "weight", "linear", _is_conv1d(layer), usual, role))
-        elif _is_embedding(layer):
-            sites.append(Site(path, layer, "weight", "embedding", False, False, role))
-        elif role == "router" and getattr(own.get("weight"), "ndim", 0) == 2:
-            sites.append(Site(path, layer, "weight", "bare", False, False, role))
-        elif path.endswith("experts"):
-            stacks = [name for name, each in own.items() if getattr(each, "ndim", 0) == 3 and "lora_" not in name]
-            transposed = bool(getattr(layer, "is_transposed", False))
-            sites += [Site(path, layer, name, "bare", transposed, usual, role) for name in stacks]
-    return {site.name: site for site in sites}
+        role = roles.get(id(layer))
+        is_in_a_block = any(map(str.isdigit, path.split(".")))
+        for parameter, kind, transposed in _matrices(path, layer, role):
+            if isinstance(model, LanguageModel):
+                usual = is_in_a_block and role is None and kind != "embedding"
+            else:
+                usual = kind == "linear" or parameter != "weight"
+            name = path if parameter == "weight" else f"{path}.{parameter}"
+            sites[name] = Site(name, path, layer, parameter, kind, transposed, usual, role, _portable(model, name))
+    return sites
 
 
 def _ends(name: str, target: str) -> bool:
@@ -116,14 +127,14 @@ def matching(sites: Collection[Site], target: str) -> list[str]:
     if target == "all":
         return [site.name for site in sites if site.usual]
 
-    def spelt(spell: Callable[[str], str]) -> list[str]:
-        return [
-            site.name
-            for site in sites
-            if (f".{target}." in f".{spell(site.name)}." if site.usual else _ends(spell(site.name), target))
-        ]
+    def fits(site: Site, name: str) -> bool:
+        return f".{target}." in f".{name}." if site.usual else _ends(name, target)
 
-    return spelt(str) or [site.name for site in sites if site.role == target] or spelt(_portable)
+    return (
+        [site.name for site in sites if fits(site, site.name)]
+        or [site.name for site in sites if site.role == target]
+        or [site.name for site in sites if fits(site, site.portable)]
+    )
 
 
 def _known(names: Iterable[str]) -> str:
@@ -136,7 +147,7 @@ def choose(sites: dict[str, Site], targets: str) -> dict[str, Site]:
     wanted = set[str]()
     for target in map(str.strip, targets.split(",")):
         if not (found := matching(sites.values(), target)):
-            spellings = [spell(name) for spell in (_portable, str) for name, site in sites.items() if site.usual]
+            spellings = [name for site in sites.values() if site.usual for name in (site.portable, site.name)]
             parts = [part for name in spellings for part in name.split(".")[-2:]]
             known = _known(["all", *parts, *(site.role or name for name, site in sites.items() if not site.usual)])
             raise InputError(f"this model has no LoRA target {target!r}. It has {known}")
@@ -152,7 +163,7 @@ def modules_matching(model: nn.Module, target: str) -> list[str]:
     return (
         [path for path in modules if _ends(path, target)]
         or [path for path, module in modules.items() if roles.get(id(module)) == target]
-        or [path for path in modules if _ends(_portable(path), target)]
+        or [path for path in modules if _ends(_portable(model, path), target)]
     )
 
 
