@@ -163,6 +163,16 @@ def test_a_layer_whose_weight_is_read_without_calling_it_is_adapted_too(dora):
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
 
 
+def test_an_interrupted_pass_leaves_the_weights_reading_as_frozen():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    frozen = (model := Reader()).read.weight
+    with add_lora(model, 1).called.register_forward_hook(interrupt), pytest.raises(KeyboardInterrupt):
+        model(tg.ones(4))
+    assert model.read.weight is frozen
+
+
 def test_a_layer_that_is_no_plain_product_is_not_merged():
     class Doubling(nn.Linear):
         def forward(self, input):

@@ -28,6 +28,11 @@ BASES = {
     "phi3": DECODER,
     "gemma2": DECODER | {"head_dim": 8},
     "qwen3_moe": DECODER | EXPERTS | {"num_experts": 4, "mlp_only_layers": [0]},
+    # These run through transformers' own code. Mamba multiplies by dt_proj's weight, and never calls the layer.
+    "opt": SIZES | {"ffn_dim": 24, "word_embed_proj_dim": 16},
+    "openai-gpt": SIZES,
+    "mixtral": DECODER | {"num_local_experts": 4},
+    "mamba": SIZES | {"state_size": 4},
 }
 IDS = tg.tensor([[3, 1, 4, 1, 5, 9, 2, 6], [2, 7, 1, 8, 2, 8, 1, 8]])
 THEIR_IDS = torch.tensor(IDS.tolist())
@@ -123,6 +128,9 @@ def compare(ours, theirs, folder):
         ("qwen3_moe", {"ranks": "experts.down_proj=3"}),
         ("qwen3_moe", {"targets": "router,experts.gate_up_proj"}),
         ("qwen3_moe", {"targets": "blocks.0.mlp", "modules": "router"}),
+        ("opt", {"dora": True, "targets": "query,up,embedding", "modules": "norms"}),
+        ("openai-gpt", {"dora": True, "modules": "head"}),
+        ("mixtral", {"targets": "all,router"}),
     ],
     ids=str,
 )
@@ -151,6 +159,8 @@ ENDS, TIED = ["embed_tokens", "lm_head"], {"ensure_weight_tying": True}
         ("phi3", {"target_modules": "all-linear", "layers_to_transform": None}),
         ("qwen3_moe", {"target_modules": "all-linear"}),
         ("qwen3_moe", {"target_modules": [], "target_parameters": ["mlp.experts.down_proj"]}),
+        ("opt", {"modules_to_save": ENDS, **TIED}),
+        ("mixtral", {"target_modules": "all-linear"}),
     ],
     ids=str,
 )
@@ -159,6 +169,14 @@ def test_we_read_pefts_adapter(base, options, bases, tmp_path):
     theirs = shaken(peft.get_peft_model(peer(bases(base)), config))
     theirs.save_pretrained(tmp_path / "adapter")
     compare(tg.models.load(tmp_path / "adapter"), theirs, tmp_path)
+
+
+def test_a_layer_that_transformers_goes_around_is_trained_and_merged(bases, tmp_path):
+    ours = shaken(tg.models.add_lora(tg.models.load(bases("mamba"), frozen=True), 2), tg)
+    ours.loss(IDS, IDS).backward()
+    assert all(each.grad.any() for each in ours.parameters() if each.requires_grad)
+    tg.models.save(ours, tmp_path)
+    assert_close(ours(IDS), logits_of(peer(tmp_path)), 1e-4)
 
 
 @pytest.mark.parametrize("options", [{"bias": "all"}, {"lora_bias": True}, {"trainable_token_indices": [1]}], ids=str)

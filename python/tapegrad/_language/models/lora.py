@@ -20,6 +20,7 @@ from .adapters.lookup import COPY
 from .adapters.settings import Lora
 from .adapters.targets import Site, choose, choose_modules, matching, modules_matching, sites_of
 from .adapters.terms import ExpertsTerm, Term, forget, stored, terms_of
+from .foreign.model import ForeignModel
 from .layers import Linear
 from .layers.experts import Experts
 from .model import LanguageModel
@@ -146,12 +147,17 @@ def fitted(lora: Lora, model: nn.Module) -> Lora:
     return replace(lora, targets=targets or "all", modules=modules, ranks=ranks, alphas=None)
 
 
+def _runner(model: nn.Module) -> nn.Module:
+    """The module whose `forward` calls the others."""
+    return model._network if isinstance(model, ForeignModel) else model  # type: ignore[no-any-return]
+
+
 def _guard_reads(model: nn.Module, site: Site, wide: bool) -> None:
     """tapegrad's own modules call their layers. Any other might read the weight instead."""
     if isinstance(site.layer, Experts):
         return
     parts = site.path.split(".") if site.path else []
-    above = [model.get_submodule(".".join(parts[:depth])) for depth in range(len(parts))]
+    above = [_runner(model).get_submodule(".".join(parts[:depth])) for depth in range(len(parts))]
     strangers = [module for module in above if not type(module).__module__.startswith("tapegrad.")]
     if strangers or site.kind == "bare":
         lookup.intercept(site.layer, wide)
@@ -303,7 +309,7 @@ def merge_lora(model: _Model) -> _Model:
         # Each old matrix is let go before the next new one is made.
         for each in (layer, *(other for other, _ in others)):
             forget(each)
-    for module in model.modules():
+    for module in _runner(model).modules():
         detach(module) if terms_of(module) or isinstance(module._parameters, lookup.Lookup) else lookup.release(module)
     tying.drop_idle_head(model)
     if isinstance(model, LanguageModel):

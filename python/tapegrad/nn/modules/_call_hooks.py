@@ -138,7 +138,7 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
         waiting = iter(_forward_hooks(module))
         for hook in waiting:
             output = _after_hook(hook, module, args, kwargs, output)
-    except Exception:
+    except BaseException:
         for hook in waiting or _forward_hooks(module):
             if hook.always_call:
                 output = _after_hook(hook, module, args, kwargs, output)

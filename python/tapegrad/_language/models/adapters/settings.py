@@ -62,7 +62,9 @@ class Lora:
 
     def __str__(self) -> str:
         name = f"{'rs' if self.rslora else ''}{'DoRA' if self.dora else 'LoRA'}"
-        return f"{name} of rank {self.rank} on {self.targets}" + (f", and all of {self.modules}" if self.modules else "")
+        return f"{name} of rank {self.rank} on {self.targets}" + (
+            f", and all of {self.modules}" if self.modules else ""
+        )
 
     def recorded(self, prefix: str = "") -> dict[str, Any]:
         """Without the variants that are not used, so that a new one changes no run's description."""

@@ -7,6 +7,7 @@ from typing import Any
 from .... import nn
 from ...._support.errors import InputError
 from ..families import Family
+from ..foreign.model import ForeignModel
 from ..layers import Embedding
 from ..model import LanguageModel
 from .terms import Kind, stored
@@ -34,7 +35,8 @@ def _portable(model: nn.Module, name: str) -> str:
     """`blocks.0.attention.query` for `model.layers.0.self_attn.q_proj`. A native family knows its own."""
     if isinstance(model, Family):
         return model._portable_name(name)
-    parts, words = [], dict[str, tuple[str, ...]]()
+    # OPT has no module around these two.
+    parts, words = [], dict[str, tuple[str, ...]](up=("fc1",), down=("fc2",))
     for part in name.split("."):
         if part in _ATTENTION or part in _MLP:
             part, words = ("attention", _IN_ATTENTION) if part in _ATTENTION else ("mlp", _IN_MLP)
@@ -70,6 +72,13 @@ def _is_conv1d(module: nn.Module) -> bool:
     return any(kind.__name__ == "Conv1D" for kind in type(module).__mro__) and hasattr(module, "nf")
 
 
+def head_of(model: nn.Module) -> object:
+    """A language model's last layer, or the matrix that stands for it."""
+    if isinstance(model, ForeignModel):
+        return model._head_layer
+    return model._head.layer if isinstance(model, LanguageModel) else None
+
+
 def _roles(model: nn.Module) -> dict[int, str]:
     """By the modules' ids."""
     roles = {}
@@ -83,7 +92,7 @@ def _roles(model: nn.Module) -> dict[int, str]:
     if isinstance(model, LanguageModel):
         tables = (each for each in model.modules() if _is_embedding(each))
         tokens = next((each for each in tables if len(each.weight) == model.config.vocabulary), None)
-        roles |= {id(tokens): "embedding", id(model._head.layer): "head"}
+        roles |= {id(tokens): "embedding", id(head_of(model)): "head"}
     return roles
 
 

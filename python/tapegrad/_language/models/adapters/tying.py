@@ -11,10 +11,9 @@ from ...._support.errors import InputError
 from ...._tensor import Tensor
 from ..architecture import untied
 from ..layers import Linear
-from ..model import LanguageModel
 from ..transformer import Transformer
 from .lookup import COPY
-from .targets import Site
+from .targets import Site, head_of
 from .terms import stored, terms_of
 
 # Marks a head that was given a layer only for the sake of an adapter.
@@ -48,7 +47,7 @@ def drop_idle_head(model: nn.Module) -> None:
 @contextmanager
 def own_head(model: nn.Module) -> Iterator[None]:
     """Gives a tied head a layer, which stays if it or the embedding then has an adapter."""
-    if isinstance(model, LanguageModel) and isinstance(matrix := model._head.layer, Tensor):
+    if isinstance(matrix := head_of(model), Tensor):
         head = Linear(matrix.size(1), matrix.size(0))
         vars(head)[_LENT] = True
         head.register_parameter("weight", matrix)  # type: ignore[arg-type]
@@ -75,7 +74,7 @@ def with_partners(
 def parts_head(model: nn.Module) -> bool:
     """Whether merging leaves the head with a matrix of its own. No other shared weight can be parted."""
     parted = [each for each in _holders(model) if len({_change(layer, name) for _, layer, name in each}) > 1]
-    head = model._head.layer if isinstance(model, LanguageModel) else None
+    head = head_of(model)
     for holders in parted:
         if len(holders) > 2 or not any(layer is head for _, layer, _ in holders):
             path = next(path for path, layer, name in holders if _change(layer, name))
@@ -84,7 +83,7 @@ def parts_head(model: nn.Module) -> bool:
 
 
 def untie(model: Any) -> None:
-    head = model._head.layer
+    head: Any = head_of(model)
     head.register_parameter("weight", nn.Parameter(stored(head)["weight"].detach(), requires_grad=False))
     vars(head).pop(_LENT, None)
     for flag in ("tied_head", "tie_word_embeddings"):
