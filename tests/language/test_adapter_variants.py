@@ -211,6 +211,19 @@ def test_portable_names_serve_a_family_and_any_other_module(targets, expected):
         assert [name.removeprefix("transformer.") for name in adapted(add_lora(each, 1, targets=targets))] == expected
 
 
+@pytest.mark.parametrize("options", [{"modules": "head"}, {"targets": "embedding", "tied": True}], ids=str)
+def test_a_tied_head_is_exported_merged_and_for_peft(options, tmp_path):
+    model = moved(add_lora(scratch(), 2, **options))
+    tg.models.save(model, tmp_path / "scratch")
+    assert_close(tg.models.load(tmp_path / "scratch")(IDS), model(IDS), 1e-4)
+    tg.models.save(scratch(), tmp_path / "base")
+    tuned = moved(add_lora(model := tg.models.load(tmp_path / "base"), 2, **options))(IDS)
+    tg.models.save(model, tmp_path / "adapter", adapter=True)
+    tg.models.save(merge_lora(model), tmp_path / "merged")
+    for folder in ("adapter", "merged"):
+        assert_close(tg.models.load(tmp_path / folder)(IDS), tuned, 1e-4)
+
+
 def test_all_covers_the_experts_and_not_their_router():
     model = family("qwen3_moe", tg.bfloat16, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=6)
     base = model(IDS)

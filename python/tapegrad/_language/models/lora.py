@@ -105,7 +105,7 @@ def sizes_of(lora: Lora, sites: dict[str, Site]) -> dict[str, tuple[int, float]]
     ranks, alphas = (
         {name: value for target, value in each.items() for name in choose(sites, target)} for each in lora.exceptions()
     )
-    return {name: (ranks.get(name, lora.rank), alphas.get(name, lora.usual_alpha)) for name in sites}
+    return {name: (int(ranks.get(name, lora.rank)), alphas.get(name, lora.usual_alpha)) for name in sites}
 
 
 def _chosen(model: nn.Module, lora: Lora) -> tuple[dict[str, Site], dict[str, nn.Module]]:
@@ -149,7 +149,7 @@ def fitted(lora: Lora, model: nn.Module) -> Lora:
 
 def _runner(model: nn.Module) -> nn.Module:
     """The module whose `forward` calls the others."""
-    return model._network if isinstance(model, ForeignModel) else model  # type: ignore[no-any-return]
+    return model._network if isinstance(model, ForeignModel) else model
 
 
 def _guard_reads(model: nn.Module, site: Site, wide: bool) -> None:

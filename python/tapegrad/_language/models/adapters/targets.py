@@ -81,7 +81,7 @@ def head_of(model: nn.Module) -> object:
 
 def _roles(model: nn.Module) -> dict[int, str]:
     """By the modules' ids."""
-    roles = {}
+    roles: dict[int, str] = {}
     for path, module in model.named_modules():
         if "router" in type(module).__name__.lower() or "router" in path.split("."):
             roles |= dict.fromkeys(map(id, module.modules()), "router")
@@ -178,7 +178,7 @@ def modules_matching(model: nn.Module, target: str) -> list[str]:
 
 def choose_modules(model: nn.Module, names: str | None) -> dict[str, nn.Module]:
     """Those that hold the parameters of the named modules, by path."""
-    chosen = {}
+    chosen: dict[str, nn.Module] = {}
     for target in map(str.strip, () if names is None else names.split(",")):
         if not (found := modules_matching(model, target)):
             leaves = (name.split(".")[-2] for name, _ in model.named_parameters(remove_duplicate=False) if "." in name)

@@ -88,7 +88,7 @@ class Term:
         padding = getattr(layer, "padding_idx", getattr(layer, "padding_id", None))
         term = F.embedding(ids, own["lora_b"], padding) * self.scale @ own["lora_a"]
         # Gemma's embedding scales its rows itself.
-        total = y + term * getattr(layer, "embed_scale", 1.0)
+        total: Tensor = y + term * getattr(layer, "embed_scale", 1.0)
         total = total * self._ratios(layer) if self.dora else total
         return total if self.wide else total.to(y.dtype)
 
