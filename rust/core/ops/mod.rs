@@ -26,6 +26,7 @@ mod pointwise;
 mod pointwise_gradient;
 mod pooling;
 mod primitive;
+mod quantised;
 mod random;
 mod recurrent;
 mod reduce;
@@ -49,6 +50,8 @@ pub use norm::{layer_norm, rms_norm};
 pub use patches::Window;
 pub use pointwise::{Operand, pointwise};
 pub use pooling::max_pool;
+#[doc(hidden)]
+pub use quantised::Quantised;
 pub use random::Generator;
 pub use recurrent::Recurrence;
 pub use rope::rope;

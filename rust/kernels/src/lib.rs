@@ -46,6 +46,8 @@ pub mod pointwise;
 #[doc(hidden)]
 pub mod pooling;
 #[doc(hidden)]
+pub mod quantised;
+#[doc(hidden)]
 pub mod random;
 mod real;
 #[doc(hidden)]

@@ -48,7 +48,7 @@ impl<T> Matrix<T> {
     }
 }
 
-/// A float that becomes an f32 without a branch, so that loops over it vectorise.
+/// A number that becomes an f32 without a branch, so that loops over it vectorise.
 pub(crate) trait Stored: Copy {
     fn widen(self) -> f32;
 }
@@ -57,6 +57,13 @@ impl Stored for f32 {
     #[inline(always)]
     fn widen(self) -> f32 {
         self
+    }
+}
+
+impl Stored for i8 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self.into()
     }
 }
 

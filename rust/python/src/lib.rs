@@ -10,6 +10,7 @@ mod gpu;
 mod modes;
 mod ops;
 mod optim;
+mod quantised;
 mod reserve;
 mod runtime;
 mod selection;
@@ -35,6 +36,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     gpu::register(module)?;
     modes::register(module)?;
     ops::register(module)?;
+    quantised::register(module)?;
     selection::register(module)?;
     optim::register(module)?;
     runtime::register(module)

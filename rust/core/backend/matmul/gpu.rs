@@ -5,6 +5,7 @@ use super::tilings::{DIRECT_THREADS, Form, Sizes, Tiling, choose};
 use crate::Result;
 use crate::array::{Array, Dims, coalesce};
 use crate::backend::launch::{Access, ELEMENT_COST, Launch, Shader, ShaderType, shader};
+use crate::backend::quantised::Matrix;
 use tapegrad_kernels::matmul::Addend;
 use tapegrad_kernels::pointwise::Op;
 
@@ -55,6 +56,42 @@ impl Side {
     }
 }
 
+/// The right operand. Blocks come with the weight at which the product's depth starts.
+enum Right<'a> {
+    Floats(Side),
+    Blocks { matrix: Matrix<'a>, is_depth_contiguous: bool, first_weight: usize },
+}
+
+impl Right<'_> {
+    fn is_depth_contiguous(&self) -> bool {
+        match *self {
+            Self::Floats(Side { is_depth_contiguous, .. }) | Self::Blocks { is_depth_contiguous, .. } => {
+                is_depth_contiguous
+            }
+        }
+    }
+
+    fn narrow(&self, depth: std::ops::Range<usize>) -> Self {
+        match *self {
+            Self::Floats(ref side) => Self::Floats(side.narrow(depth)),
+            Self::Blocks { matrix, is_depth_contiguous, .. } => {
+                let first_weight = depth.start * if is_depth_contiguous { 1 } else { matrix.shape[1] };
+                Self::Blocks { matrix, is_depth_contiguous, first_weight }
+            }
+        }
+    }
+
+    fn pass<'a>(&'a self, launch: &mut Launch<'a>, batch_strides: &[usize]) {
+        match self {
+            Self::Floats(side) => side.pass(launch, ["b", "B_DEPTH_CONTIGUOUS", "b_stride"], batch_strides),
+            Self::Blocks { matrix, is_depth_contiguous, first_weight } => {
+                launch.flag("B_DEPTH_CONTIGUOUS", *is_depth_contiguous).count("b_stride", matrix.shape[1]);
+                matrix.pass(launch.count("first_weight", *first_weight));
+            }
+        }
+    }
+}
+
 /// What happens to a sum on its way to the output.
 #[derive(Clone, Copy)]
 struct Epilogue<'a> {
@@ -75,11 +112,32 @@ impl<'a> Epilogue<'a> {
 }
 
 pub(super) fn run(product: &Matmul, out: &Array) -> Result<()> {
-    let gpu = out.gpu_buffer().expect("a GPU kernel was given a CPU array").gpu;
-    let (a, b) = (Side::new(product.a, false)?, Side::new(product.b, true)?);
+    let b = Right::Floats(Side::new(product.b, true)?);
+    run_in_spans(
+        product.a,
+        &b,
+        Epilogue { addend: product.addend, activation: product.activation.unwrap_or(Op::Copy) },
+        out,
+    )
+}
+
+/// As [`Matrix::product`].
+pub(in crate::backend) fn run_quantised(
+    a: &Array,
+    matrix: Matrix,
+    is_linear: bool,
+    bias: Option<&Array>,
+    out: &Array,
+) -> Result<()> {
+    let b = Right::Blocks { matrix, is_depth_contiguous: is_linear, first_weight: 0 };
+    run_in_spans(a, &b, Epilogue { addend: bias.map_or(Addend::Nothing, Addend::Bias), ..Epilogue::NONE }, out)
+}
+
+fn run_in_spans(a: &Array, b: &Right, whole: Epilogue, out: &Array) -> Result<()> {
+    let (gpu, a) = (out.gpu_buffer().expect("a GPU kernel was given a CPU array").gpu, Side::new(a, false)?);
     let (batch, &[rows, columns]) = out.shape().split_last_chunk().expect("a product has rows and columns");
     let sizes = Sizes { batches: batch.iter().product(), rows, depth: a.array.shape()[batch.len() + 1], columns };
-    let bias = if let Addend::Bias(bias) = product.addend { Some(bias.packed(bias.dtype())?) } else { None };
+    let bias = if let Addend::Bias(bias) = whole.addend { Some(bias.packed(bias.dtype())?) } else { None };
 
     let (tiling, limits) = (choose(sizes, gpu), &gpu.limits);
     let parts = if limits.is_tiny { 2 } else { tiling.parts(sizes, limits) };
@@ -87,11 +145,11 @@ pub(super) fn run(product: &Matmul, out: &Array) -> Result<()> {
     for first in (0..sizes.depth).step_by(at_once) {
         let depth = first..sizes.depth.min(first + at_once);
         let epilogue = Epilogue {
-            addend: if first > 0 { Addend::Output } else { bias.as_ref().map_or(product.addend, Addend::Bias) },
-            activation: product.activation.filter(|_| depth.end == sizes.depth).unwrap_or(Op::Copy),
+            addend: if first > 0 { Addend::Output } else { bias.as_ref().map_or(whole.addend, Addend::Bias) },
+            activation: if depth.end == sizes.depth { whole.activation } else { Op::Copy },
         };
         let (sides, sizes) =
-            ([a.narrow(depth.clone()), b.narrow(depth.clone())], Sizes { depth: depth.len(), ..sizes });
+            ((a.narrow(depth.clone()), b.narrow(depth.clone())), Sizes { depth: depth.len(), ..sizes });
         let span = sizes.depth.div_ceil(parts).next_multiple_of(SPAN_UNIT);
         if span >= sizes.depth {
             multiply(tiling, &sides, sizes, span, epilogue, out)?;
@@ -107,36 +165,52 @@ pub(super) fn run(product: &Matmul, out: &Array) -> Result<()> {
 /// `out` gets the product over each `span` of the depth, one after the other.
 fn multiply(
     tiling: &Tiling,
-    [a, b]: &[Side; 2],
+    (a, b): &(Side, Right),
     sizes: Sizes,
     span: usize,
     epilogue: Epilogue,
     out: &Array,
 ) -> Result<()> {
-    static TILED: Shader =
-        shader!("math", "pointwise_ops", "blocks", "matmul_operands", "matmul_output", "matmul_tiled");
-    static DIRECT: Shader =
-        shader!("math", "pointwise_ops", "blocks", "matmul_operands", "matmul_output", "matmul_direct");
+    macro_rules! for_floats_and_blocks {
+        ($form:literal) => {
+            [
+                shader!("math", "pointwise_ops", "blocks", "matmul_operands", "matmul_output", $form),
+                shader!(
+                    "math",
+                    "pointwise_ops",
+                    "blocks",
+                    "quantised",
+                    "quantised_operand",
+                    "matmul_operands",
+                    "matmul_output",
+                    $form
+                ),
+            ]
+        };
+    }
+    static TILED: [Shader; 2] = for_floats_and_blocks!("matmul_tiled");
+    static DIRECT: [Shader; 2] = for_floats_and_blocks!("matmul_direct");
+    let dims = a.array.shape().len() - 2;
+    let (kind, b_strides) = if let Right::Floats(b) = b { (0, &b.array.strides()[..dims]) } else { (1, &[][..]) };
     let mut launch;
     match tiling.form {
         Form::Tiled { rows, columns, depth, each } => {
-            launch = Launch::new(&TILED, "matmul_tiled");
+            launch = Launch::new(&TILED[kind], "matmul_tiled");
             launch.constant("TILE_ROWS", rows).constant("TILE_COLUMNS", columns).constant("TILE_DEPTH", depth);
             launch.constant("BLOCKS_DOWN", each[0] / 4).constant("BLOCKS_ACROSS", each[1] / 4);
         }
         Form::Direct { lanes } => {
-            let larger = if sizes.rows > sizes.columns { a } else { b };
-            launch = Launch::new(&DIRECT, "matmul_direct");
+            let of_larger = if sizes.rows > sizes.columns { a.is_depth_contiguous } else { b.is_depth_contiguous() };
+            launch = Launch::new(&DIRECT[kind], "matmul_direct");
             launch.constant("THREADS", DIRECT_THREADS).constant("LANES", lanes);
-            launch.flag("LANES_FIRST", larger.is_depth_contiguous);
+            launch.flag("LANES_FIRST", of_larger);
         }
     }
-    let dims = a.array.shape().len() - 2;
-    let (batch, strides) = coalesce(&a.array.shape()[..dims], [&a.array.strides()[..dims], &b.array.strides()[..dims]]);
+    let (batch, strides) = coalesce(&a.array.shape()[..dims], [&a.array.strides()[..dims], b_strides]);
     launch.constant("BATCH_RANK", batch.len()).dims("batch_shape", &batch);
     launch.dims("a_batch_strides", &strides[0]).dims("b_batch_strides", &strides[1]);
     a.pass(&mut launch, ["a", "A_DEPTH_CONTIGUOUS", "a_stride"], &strides[0]);
-    b.pass(&mut launch, ["b", "B_DEPTH_CONTIGUOUS", "b_stride"], &strides[1]);
+    b.pass(&mut launch, &strides[1]);
     epilogue.pass(&mut launch, sizes, out);
     let groups = tiling.groups(sizes);
     launch.count("depth", sizes.depth).count("span", span).count("groups_per_part", groups);

@@ -1,6 +1,6 @@
 //! The strided, batched matrix product, with its epilogue.
 
-mod gpu;
+pub(super) mod gpu;
 pub(crate) mod tilings;
 
 use super::pointwise::{self, Input};

@@ -7,7 +7,7 @@
 use super::pairs;
 use super::schedule::{CHUNK_ROWS, Chunk, Costs, Schedule, Sizes, depth_step, ranges};
 use super::tile::{ByColumns, ByRows, Panels, Product};
-use super::{Addend, Matmul};
+use super::{Addend, Matmul, Quantised};
 use crate::matrix::{Matrix, with_stored};
 use crate::pack::{copy, pack};
 use crate::scratch::with_scratch;
@@ -25,15 +25,22 @@ enum Route {
     Panels,
 }
 
+/// The forms that B may have.
+#[derive(Clone, Copy)]
+pub(super) enum Right<'a> {
+    Strided(Strided<'a>),
+    /// From [`pack_all`].
+    Packed(&'a [f32]),
+    Quantised(Quantised<'a>),
+}
+
 pub(super) struct Blocked<'a> {
-    product: Matmul<'a>,
+    product: Matmul<'a, Right<'a>>,
     sizes: Sizes,
     a_route: Route,
     b_route: Route,
     /// Whether packed rows of A are kept for the band's other cells.
     keeps_a: bool,
-    /// All of B, from [`pack_all`].
-    packed_b: Option<&'a [f32]>,
     out: Divided<'a, f32>,
 }
 
@@ -46,8 +53,8 @@ struct Workspace<'a> {
 }
 
 impl<'a> Blocked<'a> {
-    pub fn run<A: Arch>(product: Matmul<'a>, sizes: Sizes, packed_b: Option<&'a [f32]>, out: &'a mut [f32]) {
-        let (a, b) = (Matrix::<f32>::of(&product.a, 0), Matrix::<f32>::of(&product.b, 0));
+    pub fn run<A: Arch>(product: Matmul<'a, Right<'a>>, sizes: Sizes, out: &'a mut [f32]) {
+        let a = Matrix::<f32>::of(&product.a, 0);
         let is_plain = |view: &Strided| view.dtype == DType::F32 && !A::PAIRS;
         // Lines so close together are nearly as good as panels.
         let is_compact = |stride: usize| stride <= 2 * A::TILE_COLUMNS;
@@ -58,20 +65,23 @@ impl<'a> Blocked<'a> {
             _ => Route::Panels,
         };
         // A few strips cannot repay packing a small B. A large one is slow to read a column at a time.
-        let is_brief = match is_compact(b.row_stride) {
+        let is_brief = |b: Matrix| match is_compact(b.row_stride) {
             true => sizes.rows <= 256,
             false => sizes.rows <= 32 && sizes.depth * sizes.columns <= 1 << 15,
         };
-        let leaves_b =
-            is_plain(&product.b) && b.column_stride == 1 && sizes.columns.is_multiple_of(A::LANES) && is_brief;
-        let b_route = if leaves_b || packed_b.is_some() { Route::InPlace } else { Route::Panels };
+        let leaves = |b: Matrix| b.column_stride == 1 && sizes.columns.is_multiple_of(A::LANES) && is_brief(b);
+        let b_route = match product.b {
+            Right::Strided(b) if is_plain(&b) && leaves(Matrix::of(&b, 0)) => Route::InPlace,
+            Right::Packed(_) => Route::InPlace,
+            _ => Route::Panels,
+        };
         let packing = |route: Route| if route == Route::InPlace { 0 } else { A::LANES };
         let costs = Costs { packing_a: packing(a_route), reading_a: A::LANES / 2, b: A::LANES / 2 + packing(b_route) };
         let schedule = Schedule::new::<A>(sizes, costs);
         let keeps_a = a_route != Route::InPlace && schedule.blocks > 1;
         let a_rows = if keeps_a { schedule.height.next_multiple_of(CHUNK_ROWS) } else { CHUNK_ROWS };
         let len = |route: Route, len: usize| if route == Route::InPlace { 0 } else { len * schedule.step };
-        let blocked = Self { product, sizes, a_route, b_route, keeps_a, packed_b, out: Divided::new(out) };
+        let blocked = Self { product, sizes, a_route, b_route, keeps_a, out: Divided::new(out) };
         schedule.run::<A>(|chunks| {
             with_scratch([len(a_route, a_rows), len(b_route, schedule.width)], |[a, b]| {
                 let mut workspace = Workspace { a, has_a: Vec::new(), b };
@@ -116,17 +126,19 @@ impl<'a> Blocked<'a> {
     /// # Safety
     /// The chunk must exist.
     unsafe fn prepare_b<A: Arch>(&self, chunk: &Chunk, depth: usize, workspace: &mut Workspace) -> Panels {
-        let (Chunk { batch, span, columns, .. }, b) = (chunk, &self.product.b);
-        if let Some(packed) = self.packed_b {
-            let start = span.start * self.sizes.columns.next_multiple_of(A::TILE_COLUMNS) + columns.start * depth;
-            return Panels::packed::<A>(packed[start..].as_ptr(), depth);
-        }
-        if self.b_route == Route::InPlace {
-            return Panels::in_place::<A>(Matrix::of(b, *batch).from(span.start, columns.start));
-        }
-        if !chunk.same_b {
+        let Chunk { batch, span, columns, .. } = chunk;
+        match &self.product.b {
+            Right::Packed(packed) => {
+                let start = span.start * self.sizes.columns.next_multiple_of(A::TILE_COLUMNS) + columns.start * depth;
+                return Panels::packed::<A>(packed[start..].as_ptr(), depth);
+            }
+            Right::Strided(b) if self.b_route == Route::InPlace => {
+                return Panels::in_place::<A>(Matrix::of(b, *batch).from(span.start, columns.start));
+            }
+            _ if chunk.same_b => {}
             // SAFETY: the caller's promise.
-            unsafe { pack_panels::<A, false>(b, *batch, span, columns, workspace.b) };
+            Right::Strided(b) => unsafe { pack_panels::<A, false>(b, *batch, span, columns, workspace.b) },
+            Right::Quantised(b) => b.pack::<A>(span, columns, workspace.b),
         }
         Panels::packed::<A>(workspace.b.as_ptr(), depth)
     }

@@ -1,5 +1,7 @@
 //! The strided, batched matrix product.
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux", not(feature = "emulated-avx512")))]
+mod amx;
 mod blocked;
 mod cblas;
 mod deep;
@@ -8,6 +10,7 @@ pub(crate) mod gathered;
 mod narrow;
 mod pairs;
 mod plain;
+mod quantised;
 mod schedule;
 pub(crate) mod tile;
 
@@ -15,7 +18,7 @@ use crate::matrix::Matrix;
 use crate::pointwise::{Op, apply_in_place};
 use crate::simd::Arch;
 use crate::{DType, Strided};
-use blocked::Blocked;
+use blocked::{Blocked, Right};
 use dots::Few;
 use schedule::Sizes;
 use std::cell::Cell;
@@ -24,6 +27,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub use crate::simd::has_bfloat16_products;
 pub use cblas::blas;
 pub use plain::plain_matmul;
+pub use quantised::Quantised;
 
 static BFLOAT16_ALLOWED: AtomicBool = AtomicBool::new(false);
 
@@ -44,6 +48,10 @@ pub fn in_full_precision<R>(body: impl FnOnce() -> R) -> R {
     result
 }
 
+fn rounds_to_bfloat16() -> bool {
+    BFLOAT16_ALLOWED.load(Relaxed) && !NEEDS_F32.get() && has_bfloat16_products()
+}
+
 /// What the product is added to.
 #[derive(Clone, Copy, Default)]
 pub enum Addend<T> {
@@ -58,9 +66,9 @@ pub enum Addend<T> {
 /// `out = activation(a · b + addend)`. Operands are `[batch..., rows, depth]` and
 /// `[batch..., depth, columns]`, each in f32, bf16 or f16; the output is contiguous.
 #[derive(Clone, Copy)]
-pub struct Matmul<'a> {
+pub struct Matmul<'a, B = Strided<'a>> {
     pub a: Strided<'a>,
-    pub b: Strided<'a>,
+    pub b: B,
     pub addend: Addend<&'a [f32]>,
     pub activation: Option<Op>,
 }
@@ -101,28 +109,42 @@ impl Matmul<'_> {
         if let Some(few) = Few::of(&self, sizes) {
             return dispatch!(A => few.run::<A>(self, sizes, out));
         }
-        if self.run_on_blas(sizes, out).is_some() {
+        let product = self.with_b(Right::Strided(self.b));
+        if product.run_on_tiles(sizes, out) || self.run_on_blas(sizes, out).is_some() {
             return;
         }
         if let parts @ 2.. = self.depth_parts(sizes) {
             return self.run_in_parts(sizes, parts, out);
         }
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-        if BFLOAT16_ALLOWED.load(Relaxed) && !NEEDS_F32.get() && has_bfloat16_products() {
-            return Blocked::run::<crate::simd::Bfloat16Pairs>(self, sizes, None, out);
+        if rounds_to_bfloat16() {
+            return Blocked::run::<crate::simd::Bfloat16Pairs>(product, sizes, out);
         }
-        dispatch!(A => Blocked::run::<A>(self, sizes, None, out));
+        dispatch!(A => Blocked::run::<A>(product, sizes, out));
     }
 
     /// [`Self::run`] from inside a task: in full precision, and never through a library with threads of its own.
     pub(crate) fn run_in_task(self, out: &mut [f32]) {
-        dispatch!(A => Blocked::run::<A>(self, self.sizes(out.len()), None, out));
+        dispatch!(A => Blocked::run::<A>(self.with_b(Right::Strided(self.b)), self.sizes(out.len()), out));
     }
 
     /// [`Self::run`], reading B from its packed form.
     pub fn run_packed(self, b: &Packed, out: &mut [f32]) {
         assert_eq!(self.b.shape, b.shape);
-        dispatch!(A => Blocked::run::<A>(self, self.sizes(out.len()), Some(b.panels), out));
+        dispatch!(A => Blocked::run::<A>(self.with_b(Right::Packed(b.panels)), self.sizes(out.len()), out));
+    }
+}
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", not(feature = "emulated-avx512"))))]
+impl Matmul<'_, Right<'_>> {
+    fn run_on_tiles(&self, _: Sizes, _: &mut [f32]) -> bool {
+        false
+    }
+}
+
+impl<'a, B> Matmul<'a, B> {
+    fn with_b(&self, b: Right<'a>) -> Matmul<'a, Right<'a>> {
+        Matmul { a: self.a, b, addend: self.addend, activation: self.activation }
     }
 
     /// # Safety

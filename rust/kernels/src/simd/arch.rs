@@ -16,6 +16,8 @@ pub enum Isa {
     Avx2,
     /// AVX-512 F, BW, DQ and VL, as on Skylake.
     Avx512,
+    /// AVX-512, with AMX's tiles for products with bfloat16 or quantised weights.
+    Amx,
 }
 
 static CHOSEN: LazyLock<Result<Isa, String>> = LazyLock::new(|| {
@@ -39,12 +41,13 @@ impl Isa {
             Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
+            Self::Amx => "amx",
         }
     }
 
     /// What this CPU can run, best first.
     pub fn available() -> Vec<Isa> {
-        let all = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
+        let all = [Self::Amx, Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
         all.into_iter().filter(|isa| isa.runs_here()).collect()
     }
 
@@ -54,6 +57,8 @@ impl Isa {
             Self::Avx512 if cfg!(feature = "emulated-avx512") => true,
             #[cfg(all(target_arch = "x86_64", not(feature = "emulated-avx512")))]
             Self::Avx512 => super::avx512::is_supported(),
+            #[cfg(all(target_arch = "x86_64", target_os = "linux", not(feature = "emulated-avx512")))]
+            Self::Amx => super::avx512::has_tiles(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => Level::new().as_avx2().is_some(),
             #[cfg(target_arch = "aarch64")]

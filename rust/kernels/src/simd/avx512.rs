@@ -12,6 +12,18 @@ pub(super) fn is_supported() -> bool {
         && is_x86_feature_detected!("avx512vl")
 }
 
+/// Whether the CPU also has AMX for bfloat16, and the kernel saves its registers.
+#[cfg(target_os = "linux")]
+pub(super) fn has_tiles() -> bool {
+    const TILES_AND_BFLOAT16: u32 = 1 << 24 | 1 << 22;
+    const TILE_STATE: u64 = 3 << 17;
+    is_supported()
+        && is_x86_feature_detected!("avx512bf16")
+        && __cpuid_count(7, 0).edx & TILES_AND_BFLOAT16 == TILES_AND_BFLOAT16
+        // SAFETY: AVX-512 comes with this instruction.
+        && unsafe { _xgetbv(0) } & TILE_STATE == TILE_STATE
+}
+
 /// Compiles `body` for these instructions, and for those that come with AVX2.
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,bmi1,bmi2,lzcnt,movbe,popcnt")]

@@ -142,7 +142,7 @@ fearless_lanes!(@with called, fs::f32x16<fs::Fallback>, fs::Fallback, fs::Fallba
 
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-pub(super) fn neon() -> fs::Neon {
+pub(crate) fn neon() -> fs::Neon {
     // SAFETY: `dispatch!` names NEON only when the CPU was seen to support it.
     unsafe { fs::Neon::assume_supported() }
 }
@@ -152,7 +152,7 @@ fearless_lanes!(fs::f32x4<fs::Neon>, fs::Neon, neon());
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub(super) fn avx2() -> fs::Avx2 {
+pub(crate) fn avx2() -> fs::Avx2 {
     // SAFETY: `dispatch!` names AVX2 only when the CPU was seen to support it.
     unsafe { fs::Avx2::assume_supported() }
 }

@@ -28,6 +28,10 @@ pub(crate) use crate::real::Real;
 pub use arch::Isa;
 pub(crate) use arch::*;
 pub(crate) use lanes::MAX_LANES;
+#[cfg(all(target_arch = "x86_64", not(feature = "emulated-avx512")))]
+pub(crate) use lanes::avx2;
+#[cfg(target_arch = "aarch64")]
+pub(crate) use lanes::neon;
 use lanes::{Lanes, Pair};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) use pairs::Bfloat16Pairs;
@@ -40,7 +44,7 @@ macro_rules! dispatch {
     ($A:ident => $body:expr) => {
         match $crate::Isa::active() {
             #[cfg(any(target_arch = "x86_64", feature = "emulated-avx512"))]
-            $crate::Isa::Avx512 => {
+            $crate::Isa::Avx512 | $crate::Isa::Amx => {
                 type $A = $crate::simd::Avx512;
                 $body
             }
@@ -70,6 +74,23 @@ macro_rules! dispatch_paired {
             $body
         })
     };
+}
+
+/// Compiles `$body` for the active set's vectors of bytes, with `$simd` as `fearless_simd`'s token for them.
+macro_rules! dispatch_bytes {
+    ($simd:ident => $body:expr) => {
+        match $crate::Isa::active() {
+            #[cfg(all(target_arch = "x86_64", not(feature = "emulated-avx512")))]
+            $crate::Isa::Avx2 | $crate::Isa::Avx512 | $crate::Isa::Amx => dispatch_bytes!($crate::simd::avx2(), $simd => $body),
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon => dispatch_bytes!($crate::simd::neon(), $simd => $body),
+            _ => dispatch_bytes!(fearless_simd::Fallback::new(), $simd => $body),
+        }
+    };
+    ($token:expr, $simd:ident => $body:expr) => {{
+        let $simd = $token;
+        fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body)
+    }};
 }
 
 /// Compiles `$body` for the instruction set `$A`.

@@ -6,9 +6,9 @@ use super::{Arch, Isa, Vector};
 pub fn has_bfloat16_products() -> bool {
     match Isa::active() {
         #[cfg(all(target_arch = "x86_64", feature = "emulated-bfloat16"))]
-        Isa::Avx2 | Isa::Avx512 => super::Isa::available().contains(&Isa::Avx2),
+        Isa::Avx2 | Isa::Avx512 | Isa::Amx => super::Isa::available().contains(&Isa::Avx2),
         #[cfg(all(target_arch = "x86_64", not(any(feature = "emulated-avx512", feature = "emulated-bfloat16"))))]
-        Isa::Avx512 => std::arch::is_x86_feature_detected!("avx512bf16"),
+        Isa::Avx512 | Isa::Amx => std::arch::is_x86_feature_detected!("avx512bf16"),
         #[cfg(target_arch = "aarch64")]
         Isa::Neon => std::arch::is_aarch64_feature_detected!("bf16"),
         _ => false,
