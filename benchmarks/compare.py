@@ -31,6 +31,7 @@ def parse() -> argparse.Namespace:
     add("--threads", type=int, default=tg.get_num_threads(), help="for every library (default: %(default)s)")
     add("--gpu", default="gpu", metavar="gpu:N", help="the adapter for gpu and tilings (default: the best)")
     add("--text", metavar="FILE", help="what learning trains on (default: the Python language reference)")
+    add("--instructions", metavar="FILE", help="what tuning trains on: JSON or JSON Lines, as Alpaca's or GSM8K's")
     add("--alone", action="store_true", help="tapegrad only, without even NumPy")
     add("--avx2", action="store_true", help="hold every library to AVX2")
     add("--no-compile", action="store_true", help="leave out torch.compile, which needs a C++ compiler")
@@ -90,7 +91,19 @@ def show(key: str, record: dict[str, Any]) -> dict[str, str]:
 
 
 def measure(arguments: argparse.Namespace, records: dict[str, Any]) -> list[dict[str, str]]:
-    settings = ("peers", "threads", "sizes", "pattern", "rounds", "scale", "avx2", "alone", "gpu", "text")
+    settings = (
+        "peers",
+        "threads",
+        "sizes",
+        "pattern",
+        "rounds",
+        "scale",
+        "avx2",
+        "alone",
+        "gpu",
+        "text",
+        "instructions",
+    )
     bench = Bench(**{name: getattr(arguments, name) for name in settings}, compiled=not arguments.no_compile)
     if not bench.alone and not bench.pytorch:
         print("PyTorch is not installed here: name a Python that has it with --peers.", file=sys.stderr)

@@ -131,6 +131,7 @@ class Bench:
     compiled: bool
     gpu: str
     text: str | None
+    instructions: str | None = None
 
     def _contender(self, name: str, library: str, python: str = sys.executable) -> Contender:
         return Contender(name, library, python, thread_variables(self.threads) | (AVX2 if self.avx2 else {}))

@@ -15,6 +15,7 @@ from . import (
     startup,
     threads,
     tilings,
+    tuning,
 )
 
 SECTIONS = {
@@ -31,6 +32,7 @@ SECTIONS = {
     "ranks": ranks.SECTION,
     "medium": gpt.MEDIUM,
     "finetune": finetune.SECTION,
+    "tuning": tuning.SECTION,
     "libraries": libraries.SECTION,
     "gpu": gpu.SECTION,
     "tilings": tilings.SECTION,
