@@ -1,7 +1,8 @@
 //! Matrix products.
 
+use super::dispatch::dispatch_in_place;
 use super::pointwise_gradient::gradient;
-use super::primitive::{Arrays, Backward, Inputs, NOTHING, Primitive, RESULT, Reads, Specs, input};
+use super::primitive::{Arrays, Backward, InPlace, Inputs, NOTHING, Primitive, RESULT, Reads, Specs, input};
 use super::{Op, check_arithmetic, one_dtype, pointwise};
 use crate::array::{Array, Dims, Shown, broadcast};
 use crate::autograd::{Grads, Spec, grads, is_grad_enabled, is_recorded};
@@ -118,11 +119,85 @@ fn linear_gradients(pass: &Backward, grad: &Tensor) -> Result<Grads> {
     };
     let product = |a: &Array, b: &Array| Matmul { a, b, addend: Addend::Nothing, activation: None }.run();
     let slopes = rows(grad.array())?;
+    let of_input = |weight: &Array| -> Result<Tensor> {
+        // Layers that read one input add to its gradient as they multiply.
+        let Some(total) = pass.pass.take_gradient_so_far() else {
+            return Ok(product(&slopes, weight)?.reshape(pass.shape(0))?.into());
+        };
+        if !takes_sums(&total.array()) {
+            return total.add(Tensor::from(product(&slopes, weight)?.reshape(pass.shape(0))?));
+        }
+        let sum = Matmul { a: &slopes, b: weight, addend: Addend::Output, activation: None };
+        // SAFETY: the engine lends only a gradient that nothing else can see.
+        unsafe { sum.run_into_shared(&mut rows(total.array())?) }.map(|()| total)
+    };
     grads![pass;
-        product(&slopes, &read_by_kernel(pass.input(1)?.array())?)?.reshape(pass.shape(0))?.into(),
+        of_input(&read_by_kernel(pass.input(1)?.array())?)?,
         product(&slopes.view(slopes.layout().permuted(&[1, 0])), &rows(pass.input(0)?.array())?)?.into(),
         grad.clone()
     ]
+}
+
+/// Whether a product can add to it in place.
+fn takes_sums(array: &Array) -> bool {
+    array.dtype() == DType::F32 && array.is_contiguous() && array.numel() > 0
+}
+
+/// `total + input · weightᵀ`, all in f32, for a contiguous total that shares no memory with the others.
+struct AddLinear;
+
+impl Primitive for AddLinear {
+    fn name(&self) -> &'static str {
+        "add_linear"
+    }
+
+    fn infer(&mut self, x: &Inputs) -> Result<Specs> {
+        x.one(self.name(), x[0].shape(), DType::F32)
+    }
+
+    fn compute(&mut self, x: &Inputs, _: &[Spec]) -> Result<Arrays> {
+        let total = x[0].sibling(x[0].shape())?;
+        total.assign(&x[0])?;
+        self.compute_into(x, &total).map(|()| [total].into())
+    }
+
+    fn reads(&self, number: usize) -> Reads {
+        [NOTHING, input(2), input(1)][number]
+    }
+
+    fn backward(&self, pass: &Backward) -> Result<Grads> {
+        let grad = pass.grad();
+        grads![pass; grad.clone(), grad.matmul(&pass.input(2)?)?, transposed(&as_rows(grad)?)?.matmul(&as_rows(&pass.input(1)?)?)?]
+    }
+}
+
+impl InPlace for AddLinear {
+    fn compute_into(&mut self, x: &Inputs, target: &Array) -> Result<()> {
+        let (&[columns, depth], b) = (x[2].shape(), x[2].view(x[2].layout().permuted(&[1, 0]))) else { unreachable!() };
+        let rows = target.numel() / columns;
+        let sum = Matmul { a: &x[1].reshape(&[rows, depth])?, b: &b, addend: Addend::Output, activation: None };
+        // SAFETY: dispatch holds it, and `add_linear_` saw that it shares nothing.
+        unsafe { sum.run_into_shared(&mut target.reshape(&[rows, columns])?) }
+    }
+}
+
+/// Adds [`linear`] of `input` and `weight` to `total`, in the product's own pass. So an adapter makes no wide temporary.
+#[doc(hidden)]
+pub fn add_linear_(total: &Tensor, input: &Tensor, weight: &Tensor) -> Result<()> {
+    let (sums, operands) = (total.array(), [input.array(), weight.array()]);
+    let fits = match (sums.shape(), operands[0].shape(), operands[1].shape()) {
+        ([outer @ .., width], [rows @ .., depth], weights) => {
+            *depth > 0 && outer == rows && weights == [*width, *depth]
+        }
+        _ => false,
+    };
+    if fits
+        && takes_sums(&sums)
+        && operands.iter().all(|each| each.dtype() == DType::F32 && !each.shares_storage(&sums))
+    {
+        return dispatch_in_place(total, AddLinear, &[total, input, weight].map(Some));
+    }
+    total.pointwise_(Op::Add, &[total.into(), linear(input, weight, None)?.into()])
 }
 
 /// The kernel reads 16-bit floats where they lie, but not 8-bit ones.

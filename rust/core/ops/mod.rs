@@ -45,7 +45,7 @@ pub use group_norm::group_norm;
 pub use index::Selection;
 pub use join::cat;
 pub use loss::{cross_entropy, cross_entropy_rows};
-pub use matmul::{linear, linear_activation, linear_narrow};
+pub use matmul::{add_linear_, linear, linear_activation, linear_narrow};
 pub use norm::{layer_norm, rms_norm};
 pub use patches::Window;
 pub use pointwise::{Operand, pointwise};

@@ -193,6 +193,7 @@ functions! {
         core::linear(&input, &weight, bias.as_deref()).map(Core);
     fn linear_narrow(input: T, weight: T, bias: Option<T>) -> T, input.numel().max(weight.numel()).saturating_mul(8) =>
         core::linear_narrow(&input, &weight, bias.as_deref()).map(Core);
+    fn add_linear_(total: T, input: T, weight: T) -> (), total.numel().saturating_mul(8) => core::add_linear_(&total, &input, &weight);
     fn index_select(input: T, dim: isize, indices: T) -> T, input.numel().max(indices.numel()) => input.index_select(dim, &indices).map(Core);
     fn check_indices(name: &str, indices: T, size: usize, wrap: bool) -> T, indices.numel() =>
         indices.check_indices(interned(name), size, wrap).map(Core);

@@ -32,6 +32,16 @@ impl Matmul<'_> {
 
     /// `out` is contiguous, of the compute type, and has no other views.
     pub fn run_into(&self, out: &mut Array) -> Result<()> {
+        assert!(out.is_sole_owner() || out.device() != Device::Cpu);
+        // SAFETY: nothing else can see it.
+        unsafe { self.run_into_shared(out) }
+    }
+
+    /// [`Self::run_into`], for an `out` that has other views.
+    ///
+    /// # Safety
+    /// It must be held for writing, and share no memory with the operands. Unless it is f32, it has no other views.
+    pub unsafe fn run_into_shared(&self, out: &mut Array) -> Result<()> {
         profile::count_products(|| out.numel() * self.a.shape()[self.a.shape().len() - 1]);
         match out.device() {
             _ if out.numel() == 0 => Ok(()),
@@ -46,8 +56,10 @@ impl Matmul<'_> {
                         Addend::Bias(bias.values())
                     }
                 };
+                // SAFETY: the caller's promise.
+                let out = unsafe { out.shared_values_mut() };
                 kernel::Matmul { a: self.a.strided(), b: self.b.strided(), addend, activation: self.activation }
-                    .run(out.values_mut());
+                    .run(out);
                 Ok(())
             }
             _ => gpu::run(self, out),
