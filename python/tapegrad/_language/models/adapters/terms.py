@@ -20,10 +20,6 @@ _PIECE_ELEMENTS = 2**20
 _kept = WeakKeyDictionary[nn.Module, dict[str, tuple[list[tuple[int, int]], list[Tensor], Tensor]]]()
 
 
-def add_low_rank(y: Tensor, x: Tensor, a: Tensor, b: Tensor, scale: float) -> Tensor:
-    return y + _core.linear(_core.linear(x, a, None) * scale, b, None)
-
-
 def stored(layer: nn.Module) -> dict[str, Any]:
     """Its own parameters, whatever an adapter makes of them."""
     own = layer._parameters
@@ -80,8 +76,16 @@ class Term:
         x = x if x.dtype is a.dtype else x.to(a.dtype)
         if drops := layer.training and self.dropout > 0:
             x = _core.dropout(x, self.dropout)
-        total = self._rescaled(layer, x, y, drops) if self.dora else add_low_rank(y, x, a, own["lora_b"], self.scale)
+        total = self._rescaled(layer, x, y, drops) if self.dora else self._added(y, x, a, own["lora_b"])
         return total if total.dtype is y.dtype else total.to(y.dtype)
+
+    def _added(self, y: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        thin = _core.linear(x, a, None) * self.scale
+        if not self.wide or y.dtype is not b.dtype:
+            return y + _core.linear(thin, b, None)
+        # Nothing else has seen the result of one of tapegrad's own layers.
+        _core.add_linear_(y, thin, b)
+        return y
 
     def _embedded(self, layer: nn.Module, ids: Tensor, y: Tensor) -> Tensor:
         own = stored(layer)
@@ -98,7 +102,7 @@ class Term:
             product = _core.linear_narrow(x, self._factors(own)[0], None)
         else:
             product = y if own.get("bias") is None else y - own["bias"]
-        return add_low_rank(y + (ratios - 1) * product, x, own["lora_a"], own["lora_b"] * ratios[:, None], self.scale)
+        return self._added(y + (ratios - 1) * product, x, own["lora_a"], own["lora_b"] * ratios[:, None])
 
     def _factors(self, own: Mapping[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         """W, A and B, turned so that each row of W is an output."""
