@@ -10,6 +10,7 @@ from ...._tensor import Tensor
 from ....autograd import no_grad
 from ....nn import functional as F
 from ..layers import Linear
+from ..layers import Linear
 from ..layers.experts import Groups, grouped_linear
 from .switch import OFF
 
@@ -76,12 +77,12 @@ class Term:
         x = x if x.dtype is a.dtype else x.to(a.dtype)
         if drops := layer.training and self.dropout > 0:
             x = _core.dropout(x, self.dropout)
-        total = self._rescaled(layer, x, y, drops) if self.dora else self._added(y, x, a, own["lora_b"])
+        total = self._rescaled(layer, x, y, drops) if self.dora else self._added(layer, y, x, a, own["lora_b"])
         return total if total.dtype is y.dtype else total.to(y.dtype)
 
-    def _added(self, y: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    def _added(self, layer: nn.Module, y: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
         thin = _core.linear(x, a, None) * self.scale
-        if not self.wide or y.dtype is not b.dtype:
+        if not isinstance(layer, Linear) or y.dtype is not b.dtype:
             return y + _core.linear(thin, b, None)
         # Nothing else has seen the result of one of tapegrad's own layers.
         _core.add_linear_(y, thin, b)
@@ -102,7 +103,7 @@ class Term:
             product = _core.linear_narrow(x, self._factors(own)[0], None)
         else:
             product = y if own.get("bias") is None else y - own["bias"]
-        return self._added(y + (ratios - 1) * product, x, own["lora_a"], own["lora_b"] * ratios[:, None])
+        return self._added(layer, y + (ratios - 1) * product, x, own["lora_a"], own["lora_b"] * ratios[:, None])
 
     def _factors(self, own: Mapping[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         """W, A and B, turned so that each row of W is an output."""
