@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from .tools import HERE, ROOT, SHADERS, WORK, CannotRun, Failed, conda_lavapipe, last_line, only_driver, system_lavapipe
 
-FILES = ("ops", "kernels", "gpu_kernels", "gpu_draws", "transformer_ops", "optim")
+FILES = ("ops", "kernels", "gpu_kernels", "gpu_draws", "quantised_kernels", "transformer_ops", "optim")
 USUAL_WIDTH = 8
 # The kernels that use subgroups, lists or several passes.
 QUICK_TESTS = "test_kernels and (layer_norm or softmax or reductions or embedding or sorting or round) or ten_clipped"
+QUICK_TESTS += " or few_rows and Q4_K"
 
 PROBE = """
 import json, tapegrad as tg

@@ -82,6 +82,16 @@ def _narrow_weights(make: Inputs) -> Iterator[Tensor]:
         yield from make.both_ways(functools.partial(_core.linear_narrow, bias=None), (rows, depth), weight)
 
 
+def _quantised_weights(make: Inputs) -> Iterator[Tensor]:
+    for format, (weights, size) in _core.Quantised.formats().items():
+        # With these bits off, any two bytes are a small finite scale.
+        words = (make.below(2**31 - 1, 36 * 512 // weights * size // 4).cpu() & 0x2F2F2F2F).int().to(make.device)
+        matrix = _core.Quantised(format, 36, 512)
+        yield matrix.decode(words, make.below(36, 5))
+        for rows in (2, 37) if format in ("Q4_K", "Q6_K") else ():
+            yield from make.both_ways(matrix.linear, (rows, 512), words, (36,))
+
+
 def _attention(name: str, queries: int, keys: int, size: int, groups: int = 2, **given: Any) -> Check:
     plain: dict[str, Any] = {"scale": None, "causal": True, "dropout": 0.0, "window": None, "soft_cap": None}
     attend = functools.partial(_core.attention, grouped=True, query_offset=keys - queries, **plain | given)
@@ -195,6 +205,7 @@ FAMILIES = [
     like_the_cpu("matmul, skinny", _skinny_products),
     like_the_cpu("matmul, bias and activation", _fused_linear),
     like_the_cpu("matmul, 16-bit weights", _narrow_weights),
+    like_the_cpu("matmul, quantised weights", _quantised_weights),
     _attention("attention, causal", 70, 70, 64),
     _attention("attention, mask and dropout", 37, 70, 20, causal=False, dropout=0.2),
     _attention("attention, groups, window and cap", 37, 70, 128, groups=1, window=21, soft_cap=5.0),

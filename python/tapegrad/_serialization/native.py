@@ -21,6 +21,7 @@ from .._tensor import Tensor
 from .._tensor.arguments import DTYPES, Size
 from .._tensor.ops.exchange import from_numpy
 from .._tensor.storage import map_file
+from ..nn._quantised import Part, QuantisedMatrix
 from ..nn.parameter import Parameter
 from . import objects
 from .header_json import LONGEST_INLINE, parse_json
@@ -126,6 +127,11 @@ class Encoder:
     def _tensor(self, tensor: Tensor, path: _Path) -> Any:
         if tensor in self._numbers:
             return ["again", self._numbers[tensor]]
+        if isinstance(tensor, QuantisedMatrix):
+            parts = [[*part[:2], self._tensor(part.words, (*path, part.format))] for part in tensor.parts]
+            order = None if tensor.order is None else self._tensor(tensor.order, (*path, "order"))
+            self._numbers[tensor] = len(self._numbers)
+            return ["quantised", tensor._shape, parts, order]
         self._numbers[tensor] = len(self._numbers)
         kind = "parameter" if isinstance(tensor, Parameter) else "tensor"
         if tensor.is_meta:
@@ -270,6 +276,7 @@ class _TensorMaker:
             "complex128": lambda kind, name, trains: self._leaf(
                 kind == "parameter", place(_core.view_as_complex(take(name)), "cpu").detach(), trains
             ),
+            "quantised": self._quantised,
             "again": self._made.__getitem__,
         }
 
@@ -282,6 +289,16 @@ class _TensorMaker:
         ):
             raise ValueError(f"what it says of the tensor {name} does not fit {stored.dtype} and {stored._shape}")
         return self._leaf(is_parameter, stored.permute(dims).detach(), requires_grad)
+
+    def _quantised(self, shape: list[int], parts: list[list[Any]], order: list[Any] | None) -> Tensor:
+        def read(kind: str, *fields: Any) -> Tensor:
+            made: Tensor = self.readers[kind](*fields)
+            return made
+
+        blocks = [Part(format, rows, read(*words)) for format, rows, words in parts]
+        self._made.append(matrix := QuantisedMatrix(counts(shape), blocks, None if order is None else read(*order)))
+        matrix.check()
+        return matrix
 
     def _leaf(self, is_parameter: bool, tensor: Tensor, requires_grad: bool) -> Tensor:
         self._made.append(Parameter(tensor, requires_grad) if is_parameter else tensor.requires_grad_(requires_grad))

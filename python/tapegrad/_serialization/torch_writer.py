@@ -18,6 +18,7 @@ from .._tensor.arguments import Size
 from .._tensor.layouts import Layout, MemoryFormat
 from .._tensor.storage import UntypedStorage
 from .._tensor.typed_storage import NAMED_STORAGES, TypedStorage
+from ..nn._quantised import QuantisedMatrix
 from ..nn.parameter import Buffer, Parameter
 from .names import name_of
 from .pickled_objects import needs_own_code, needs_own_setstate
@@ -128,6 +129,8 @@ class _Pickler(_PythonPickler):  # type: ignore[misc]
             return _Name("torch", "device"), (obj.type,) if obj.index is None else (obj.type, obj.index)
         if kind is Layout:
             return _Name("torch.serialization", "_get_layout"), (f"torch.{obj.name}",)
+        if kind is QuantisedMatrix:
+            return self._reduce_tensor(Parameter(obj.decoded(), False))
         if issubclass(kind, Tensor) and kind.__reduce_ex__ is Tensor.__reduce_ex__:
             return self._reduce_tensor(obj)
         return NotImplemented

@@ -61,9 +61,8 @@ def test_the_reference_step_gives_pytorchs_losses(size, losses, device):
 @pytest.mark.slow
 def test_every_other_instruction_set_passes_the_op_tests(isa):
     assert python("from tapegrad import _core; print(_core.active_isa())", TAPEGRAD_ISA=isa).stdout.strip() == isa
-    files = [
-        next(TESTS.rglob(f"test_{name}.py")) for name in ("ops", "kernels", "cpu_kernels", "transformer_ops", "optim")
-    ]
+    names = ("ops", "kernels", "cpu_kernels", "quantised_kernels", "transformer_ops", "optim")
+    files = [next(TESTS.rglob(f"test_{name}.py")) for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", "not gpu", *files]
     result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "TAPEGRAD_ISA": isa})
     assert result.returncode == 0, result.stdout

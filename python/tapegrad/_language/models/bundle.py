@@ -43,14 +43,14 @@ class Bundle(Generic[_Codec]):
 
     def describe(self) -> dict[str, Any]:
         """The checkpoint's `config`, from which `open_bundle` makes this again."""
-        origin = self.model._origin
+        origin, recorded = self.model._origin, ("whole", "quantize") if self.is_an_adapter else ("whole",)
         return {
             "model": architecture_of(self.model).describe()["model"],
             "base": None if self.base is None else vars(self.base),
             "lora": origin.get("lora"),
             "transformers": origin.get("transformers"),
             "codec": self.codec.to_json() if isinstance(self.codec, Codec) else None,
-        } | ({"whole": origin["whole"]} if origin.get("whole") else {})
+        } | {key: origin[key] for key in recorded if origin.get(key)}
 
 
 def codec_of(origin: dict[str, Any]) -> Codec:
@@ -77,6 +77,7 @@ def own_codec(model: LanguageModel) -> Codec | None:
 
 
 def _for_use(source: Source, device: DeviceLike, frozen: bool) -> LanguageModel:
+    frozen = frozen or ("quantize" in source.origin and not source.lora)
     model = source.build(_core.device(device), narrow=frozen or source.lora is not None)
     return (model.requires_grad_(False) if frozen else model).eval()
 
@@ -87,6 +88,7 @@ def load(
     *,
     frozen: bool = False,
     base: FilePath | None = None,
+    quantize: str | None = None,
 ) -> LanguageModel:
     """The model of a run, a transformers folder, a peft adapter or a hub name, in evaluation mode.
 
@@ -94,12 +96,16 @@ def load(
     stored in 16 bits stay so, which halves their memory; the arithmetic is float32 either way. `base` says where
     an adapter's base model is, if it has moved.
 
+    `quantize`, which is "q8_0" or "q4_k_m", puts the matrices into blocks as they are read, and freezes all but an
+    adapter.
+
     >>> config = tg.models.TransformerConfig(vocabulary=10, context=8, layers=1, heads=2, width=8)
     >>> tg.models.save(tg.models.Transformer(config), "my-model")
     >>> tg.models.load("my-model")(tg.tensor([[3, 1, 4]])).shape
     tapegrad.Size([1, 3, 10])
     """
-    return _for_use(open_source(os.fspath(source), base=None if base is None else os.fspath(base)), device, frozen)
+    found = open_source(os.fspath(source), base=None if base is None else os.fspath(base))
+    return _for_use(found.quantised(quantize), device, frozen)
 
 
 def _file_of(base: Source | None) -> Path | None:
@@ -112,10 +118,10 @@ def bundle_of(source: Source, codec: Codec, model: LanguageModel) -> Bundle[Code
 
 
 def open_bundle(
-    source: FilePath, device: DeviceLike, *, base: str | None = None, frozen: bool = False
+    source: FilePath, device: DeviceLike, *, base: str | None = None, frozen: bool = False, quantize: str | None = None
 ) -> Bundle[Codec]:
     """`load`, with the tokenizer and the chat format."""
-    found = open_source(os.fspath(source), base=base)
+    found = open_source(os.fspath(source), base=base).quantised(quantize)
     return bundle_of(found, codec_of(found.origin), _for_use(found, device, frozen))
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ... import _core, autograd, nn
 from ..._tensor import Tensor
+from ...nn._quantised import QuantisedMatrix, product
 from ...utils.checkpoint import checkpoint
 from ..data import IGNORED
 from .layers import Linear
@@ -21,9 +22,9 @@ def chunk_rows(vocabulary: int) -> int:
 
 def logits(hidden: Tensor, weight: Tensor, cap: float | None) -> Tensor:
     if cap is None:
-        return _core.linear_narrow(hidden, weight, None)
+        return product(hidden, weight, None)
     # The division is done on the narrow side of the product.
-    return _core.linear_narrow(hidden / cap, weight, None).tanh() * cap
+    return product(hidden / cap, weight, None).tanh() * cap
 
 
 def _loss(hidden: Tensor, weight: Tensor, targets: Tensor, cap: float | None) -> Tensor:
@@ -129,7 +130,7 @@ class Head(NamedTuple):
         return found if self.cap is None else (found / self.cap).tanh() * self.cap
 
     def summed_loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        if (weight := self.weight) is not None:
+        if (weight := self.weight) is not None and not isinstance(weight, QuantisedMatrix):
             return summed_loss(hidden, weight, targets, self.cap)
         return self.losses(hidden, targets).sum()
 

@@ -146,7 +146,7 @@ def _open_run(path: Path, search: _Search) -> Source:
         return run
     found, named = _find_base(path, architecture, base, search)
     origin |= {"base": vars(named), "published": _published(found), "whole": found.origin.get("whole")}
-    return replace(run, base=found, origin=found.origin | origin)
+    return replace(run, base=found, origin=found.origin | origin).quantised(described.get("quantize"))
 
 
 def _open_adapter(location: str, revision: str | None, folder: Path, search: _Search) -> Source:

@@ -1,17 +1,19 @@
 """A model that is still in its files, and building it from them."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ... import _core
 from ..._support.errors import InputError
 from ..._tensor import Tensor
+from ...nn._quantised import QuantisedMatrix, size_of
 from .architecture import Architecture
 from .lora import Lora, attach, is_adapters, merge_lora
 from .migrations import former_naming
 from .model import LanguageModel, Sizes
+from .quantised import SCHEMES, Quantising, formats_in, holds_blocks
 from .weights import FLOATS, Weight, places_of
 
 
@@ -49,14 +51,53 @@ class Source:
             hashed.update(naming(name).encode() + self.weights[name].digest())
         return hashed.hexdigest()
 
+    def quantised(self, scheme: str | None) -> Self:
+        """With the matrices under any adapter put into blocks as they are read."""
+        if scheme is None or scheme == self.origin.get("quantize"):
+            return self
+        if scheme not in SCHEMES:
+            raise InputError(f"quantize must be {' or '.join(SCHEMES)}, not {scheme!r}")
+        if own := self.origin.get("quantize"):
+            raise InputError(f"{self.location} was trained on a base in {own}, so it cannot be quantised to {scheme}")
+        origin = self.origin | {"quantize": scheme}
+        if self.base:
+            return replace(self, base=self.base.quantised(scheme), origin=origin)
+        if any(weight.format for weight in self.weights.values()):
+            raise InputError(f"{self.location} is quantised already: leave out quantize")
+        if not holds_blocks(model := self.architecture.hollow()):
+            raise InputError(f"{self.location} runs on transformers' own code, whose layers cannot be quantised")
+        if not (formats := formats_in(model, scheme)):
+            raise InputError(f"{self.location} cannot be quantised: no matrix has rows of a multiple of 32 weights")
+        quantising = {
+            name: Quantising(weight.label, weight.stored, original=weight, chosen=formats[name])
+            for name, weight in self.weights.items()
+            if name in formats and weight.stored.dtype in FLOATS
+        }
+        return replace(self, weights=self.weights | quantising, origin=origin)
+
+    def in_blocks(self) -> dict[str, tuple[str, int]]:
+        """The format and the bytes of each matrix that stays in blocks while it is frozen, fetched or not."""
+        if self.base:
+            return self.base.in_blocks()
+        scheme, found = self.origin.get("quantize"), {name: each for name, each in self.weights.items() if each.format}
+        if not scheme and not found:
+            return {}
+        matrices = holds_blocks(model := self.architecture.hollow())
+        if scheme:
+            return {
+                name: (each, size_of(each, matrices[name].numel())) for name, each in formats_in(model, scheme).items()
+            }
+        return {name: (each.format, each.nbytes) for name, each in found.items() if name in matrices and each.format}
+
     def build(self, device: _core.device, narrow: bool, architecture: Architecture | None = None) -> LanguageModel:
-        """The model, with each weight read straight into its place. With `narrow`, matrices keep the file's dtype.
+        """The model, with each weight read straight into its place. With `narrow`, matrices stay as they are stored.
 
         `architecture` may differ from the source's own in what affects no weight, such as dropout.
         """
         architecture = architecture or self.architecture
         model = merge_lora(self.base.build(device, narrow, architecture)) if self.base else architecture.hollow()
         narrowed = architecture.stays_narrow(model) if narrow and not self.base else set()
+        in_blocks = self.in_blocks() if narrowed else {}
         if self.lora:
             attach(model, self.lora, initialise=False)
         places = places_of(model)
@@ -67,6 +108,9 @@ class Source:
         self._check(places)
         for name, place in places.items():
             weight = self.weights[name]
+            if name in in_blocks:
+                weight.blocks()._moved(device).put_into(place)
+                continue
             kept = weight.stored.dtype if name in narrowed else None
             place.data = weight.read(kept or (_core.float32 if place.is_floating_point() else place.dtype), device)
         model.to(device)
@@ -80,7 +124,8 @@ class Source:
         if self.base:
             return self.base.stored_dtype
         if self.weights:
-            return max(self.weights.values(), key=lambda each: each.stored.nbytes).stored.dtype or _core.float32
+            stored = (each.stored for each in self.weights.values())
+            return max(stored, key=lambda each: each.nbytes if each.dtype else 0).dtype or _core.float32
         options = self.origin.get("transformers") or {}
         named = options.get("dtype") or options.get("torch_dtype") or (options.get("text_config") or {}).get("dtype")
         return next((dtype for dtype in FLOATS if dtype._name == named), _core.float32)
@@ -88,8 +133,11 @@ class Source:
     def first_change(self, model: LanguageModel) -> str | None:
         """The name of a weight that is not in the model as it is stored here."""
         places = places_of(model)
-        for name, weight in self.weights.items():
-            if (ours := places.get(name)) is None or not ours.detach().cpu().equal(weight.read(ours.dtype)):
+        for name, weight in self.quantised(model._origin.get("quantize")).weights.items():
+            if isinstance(ours := places.get(name), QuantisedMatrix):
+                if not weight.format or not ours.holds(weight.blocks()):
+                    return name
+            elif ours is None or not ours.detach().cpu().equal(weight.read(ours.dtype)):
                 return name
         return None
 
@@ -106,5 +154,5 @@ class Source:
                 expected = tuple(parameters[name].shape[:: -1 if weight.transposed else 1])
                 found = weight.shape[:: -1 if weight.transposed else 1]
                 raise refuse(f"{weight.label} has the shape {found}, but its configuration implies {expected}")
-            if parameters[name].is_floating_point() and weight.stored.dtype not in FLOATS:
+            if parameters[name].is_floating_point() and weight.stored.dtype not in FLOATS and not weight.format:
                 raise refuse(f"{weight.label} is {weight.stored.type_name}, and only F32, F16 and BF16 are supported")

@@ -1,17 +1,26 @@
 """A parameter's values, while they are still in a file or on their way to one."""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ... import _core
 from ..._serialization.stored import read_into
 from ..._tensor import Tensor
 from ...nn import Module
+from ...nn._quantised import Part, QuantisedMatrix
 
 FLOATS = (_core.float32, _core.float16, _core.bfloat16)
 _PIECE_ELEMENTS = 2**20
+
+
+def parts_of(entry: Any) -> list[Part]:
+    """Of a GGUF file's tensor in blocks: one for a matrix, or for each matrix of a stack."""
+    *stack, rows, columns = entry.shape
+    matrices = (entry.part(index * rows * columns, [rows, columns]) for index in range(math.prod(stack)))
+    return [Part(entry.type_name, rows, matrix.words()) for matrix in matrices]
 
 
 @dataclass(frozen=True)
@@ -39,11 +48,39 @@ class Weight:
         self.read_into(values := _core.empty(self.shape, dtype, device))
         return values
 
+    def rows(self) -> Iterator[Tensor]:
+        """A matrix or a stack as pieces of whole rows, which are small unless it has to be rearranged."""
+        if type(self) not in (Weight, Joined) or self.transposed:
+            yield self.read(self.stored.dtype or _core.float32).flatten(0, -2)
+            return
+        columns = self.shape[-1]
+        step = max(1, _PIECE_ELEMENTS // columns)
+        for stored in self.pieces:
+            for first in range(0, count := stored.numel() // columns, step):
+                yield stored.part(first * columns, [min(step, count - first), columns]).read()
+
+    @property
+    def format(self) -> str | None:
+        """That of its blocks, or of the first of them, if it is in blocks."""
+        return self.stored.type_name if hasattr(self.stored, "words") and self.stored.dtype is None else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces)
+
+    def blocks(self) -> QuantisedMatrix:
+        """If it has a `format`. They are on the CPU, and stay in the file where they can."""
+        return QuantisedMatrix(self.shape, [part for piece in self.pieces for part in parts_of(piece)])
+
     def digest(self) -> bytes:
         hashed = hashlib.sha256(f"{self.stored.type_name} {self.shape}".encode())
         for stored in self.pieces:
             for first in range(0, count := stored.numel(), _PIECE_ELEMENTS):
-                piece = stored.part(first, [min(_PIECE_ELEMENTS, count - first)]).read()
+                part = stored.part(first, [min(_PIECE_ELEMENTS, count - first)])
+                if hasattr(part, "data"):
+                    hashed.update(part.data())
+                    continue
+                piece = part.read()
                 assert piece._address is not None
                 size = piece.numel() * piece.dtype.itemsize
                 hashed.update(_core.from_address(piece._address, _core.uint8, [size], [1], piece).numpy().data)

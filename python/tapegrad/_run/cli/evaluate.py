@@ -10,6 +10,7 @@ from ... import _core
 from ..._language.data import DataOptions, prepare
 from ..._language.models import LanguageModel
 from ..._language.models.bundle import open_bundle
+from ..._language.models.quantised import SCHEMES
 from ..._language.objectives import NextToken
 from ..._serialization.checkpoint import RUN_CHECKPOINT
 from ..._support.errors import InputError
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--context", type=between(int, 1, 10**9), metavar="N", help="the most tokens in a row (default: what suits)")
     add("--batch-size", type=between(int, 1, 10**6), metavar="N", help="the most rows in a forward pass")
     add("--base", metavar="MODEL", help="where a LoRA run's base model is, if it has moved")
+    add("--quantize", choices=SCHEMES, help="quantise the model, or an adapter's base, as it is read")
     add("--answers", type=Path, metavar="FILE", help="also write each prompt's answers there, as JSON Lines")
     add("--json", action="store_true", help="print only the figures, as JSON")
     add_machine_arguments(parser)
@@ -83,7 +85,7 @@ def main(arguments: argparse.Namespace) -> int:
     device = prepare_machine(arguments)
     contested = arguments.device == "auto" and placement.is_contested(device)
     first = placement.CPU if contested else admitted(device)
-    bundle = open_bundle(arguments.model, first, base=arguments.base, frozen=True)
+    bundle = open_bundle(arguments.model, first, base=arguments.base, frozen=True, quantize=arguments.quantize)
     with report.reading() as reading:
         model, corpus = bundle.model, prepare(options, bundle.codec, to_test=True, progress=reading)
     most = min(model.config.context, presets.EXAMPLE_CONTEXT)

@@ -49,6 +49,8 @@ def _model(design: Design, trainer: Trainer) -> str:
     total, trained = sum(each.numel() for each in trainer.learner.model.parameters()), design.needs.trained // 4
     text = f"{setup.preset or setup.from_ or 'from Python'}: {total - trained if lora else total:,} parameters, "
     text += f"{config.layers} layers, width {config.width}"
+    if blocks := design.needs.blocks.values():
+        text += f", {size(sum(length for _, length in blocks))} in {', '.join(sorted({name for name, _ in blocks}))}"
     return text + (f"\n{lora}: {trained:,} parameters to train" if lora else "")
 
 

@@ -15,6 +15,7 @@ from ..._language.data.prompts import Prompt, PromptOptions, Prompts
 from ..._language.models.bundle import Bundle, open_bundle
 from ..._language.models.completions import Request, complete
 from ..._language.models.opening import generation_of
+from ..._language.models.quantised import SCHEMES
 from ..._language.models.sampling import Sampling
 from ..._language.models.writing import Writer, unseen
 from ..._support.errors import InputError
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "drawing (default: as the model's generation_config.json says, or temperature 0.8)", Sampling)
     add("--seed", type=between(int, 0, 2**63 - 1), metavar="N", help="the same seed writes the same text")
     add("--base", metavar="MODEL", help="where a LoRA run's base model is, if it has moved")
+    add("--quantize", choices=SCHEMES, help="quantise the model, or an adapter's base, as it is read")
     add_machine_arguments(parser)
     of_a_file = add_flags(parser, "with --prompts", DataOptions, without=(*OF_TRAINING, "system", "reverse_lengths"))
     of_a_file.add_argument("--json", action="store_true", help="print a line of JSON for each prompt")
@@ -133,7 +135,7 @@ def main(arguments: argparse.Namespace) -> int:
     prompts, device = _prompts(arguments), prepare_machine(arguments)
     # Each token reads all the weights once, from memory that an integrated GPU shares, and then waits for a read-back.
     device = CPU if arguments.device == "auto" and is_contested(device) else admitted(device)
-    bundle = open_bundle(arguments.model, device, base=arguments.base, frozen=True)
+    bundle = open_bundle(arguments.model, device, base=arguments.base, frozen=True, quantize=arguments.quantize)
     sampling = Sampling.of(generation_of(bundle.model._origin), **given_flags(arguments, Sampling))
     if prompts:
         _answer_all(prompts, bundle, sampling, arguments)

@@ -10,6 +10,8 @@ from ..._language.models.model import LanguageModel
 from ..._language.objectives import NextToken
 from ..._support.timing import best_time
 from ...nn import init
+from ...nn._quantised import Part as Blocks
+from ...nn._quantised import QuantisedMatrix, size_of
 from .language import Design
 from .learner import Learner
 from .memory import Needs, hollow
@@ -105,6 +107,13 @@ def step_seconds(design: Design, device: _core.device, to_beat: float = math.inf
     return tokens * a_token + update
 
 
+def _zeros_in(format: str, shape: tuple[int, ...]) -> QuantisedMatrix:
+    *stack, rows, columns = shape
+    length = -(-size_of(format, rows * columns) // 4)
+    parts = [Blocks(format, rows, _core.full((length,), 0, _core.int32, None)) for _ in range(math.prod(stack))]
+    return QuantisedMatrix(shape, parts)
+
+
 def _stand_in(design: Design, device: _core.device) -> tuple[Needs, Learner]:
     """A model of the same layers, with random weights."""
     needs, config = design.needs, design.needs.config
@@ -115,6 +124,9 @@ def _stand_in(design: Design, device: _core.device) -> tuple[Needs, Learner]:
     model = hollow(small.architecture, small.lora)
     narrow = small.architecture.stays_narrow(model)
     for name, each in model.named_parameters():
+        if name in needs.blocks:
+            _zeros_in(needs.blocks[name][0], each.shape).put_into(each)
+            continue
         values = _core.full(each.shape, 1, _core.float32, None)
         dtype = needs.dtype if name in narrow and not each.requires_grad else _core.float32
         each.data = (init.normal_(values, std=0.02) if each.ndim > 1 else values).to(dtype)

@@ -65,7 +65,7 @@ class Design:
     def _first_model(self, device: _core.device) -> LanguageModel:
         """The model as the run began."""
         if self.plan.setup.from_:
-            return load(self.plan.setup.from_, device, frozen=True)
+            return load(self.plan.setup.from_, device, frozen=True, quantize=self.plan.setup.quantize)
         return replace(self, source=None, resumes=False)._bundle(device, True).model
 
     def _by_dpo(self, bundle: Bundle[Codec], device: _core.device) -> Job:
@@ -113,8 +113,9 @@ def _design(plan: Plan, corpus: Corpus, needs: Needs, source: Source | None) -> 
 
 def _needs(plan: Plan, architecture: Architecture, source: Source | None, device: _core.device) -> Needs:
     dtype = source.stored_dtype if source and plan.lora else _core.float32
+    blocks = source.in_blocks() if source and plan.lora else {}
     recomputes = bool(plan.setup.activation_checkpointing)
-    needs = Needs(architecture, plan.lora, dtype, recomputes, plan.settings.optimizer == "muon")
+    needs = Needs(architecture, plan.lora, dtype, recomputes, plan.settings.optimizer == "muon", blocks)
     needs.check_state(device)
     return needs
 
@@ -154,11 +155,14 @@ def _from_model(plan: Plan, device: _core.device, reading: Progress, weights: bo
     assert plan.setup.from_
     source = open_source(plan.setup.from_, weights=False)
     plan = _going_on_with(source.lora, plan) if source.lora else plan
-    own = source.architecture
+    if plan.setup.quantize and not plan.lora:
+        raise InputError("quantised weights cannot be trained: add --lora-rank, or leave out --quantize")
+    source = source.quantised(plan.setup.quantize)
+    plan, own = plan.setting(quantize=source.origin.get("quantize")), source.architecture
     # A model that cannot fit is refused before its weights are fetched.
     needs = _needs(plan, own.with_dropout(plan.architecture["dropout"]) if plan.architecture else own, source, device)
     if weights:
-        source = open_source(source.location, revision=source.revision)
+        source = open_source(source.location, revision=source.revision).quantised(plan.setup.quantize)
     codec = with_learnt_tokens(codec_of(source.origin), source)
     corpus = prepared(plan.data, codec, progress=reading)
     most = presets.TUNING_TEXT_CONTEXT if corpus.kind == "text" else presets.EXAMPLE_CONTEXT
@@ -185,7 +189,7 @@ def reopen(saved: Saved, plan: Plan, base: str | None, device: _core.device, rea
     if tuple(name.partition("@")[0] for name in before.data.sources) == plan.data.sources:
         # A data set on the hub may have moved on.
         plan = replace(plan, data=replace(plan.data, sources=before.data.sources))
-    changes = differences(before.values(), plan.values(), ["preset", "from", *LORA, *ARCHITECTURE])
+    changes = differences(before.values(), plan.values(), ["preset", "from", "quantize", *LORA, *ARCHITECTURE])
     changes += differences(before.data.to_json(), plan.data.to_json(), ["tokenizer", "vocab_size", "chat_format"])
     if changes:
         raise InputError(

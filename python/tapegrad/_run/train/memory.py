@@ -5,8 +5,8 @@ import math
 import mmap
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -80,6 +80,8 @@ class Needs:
     dtype: _core.dtype
     recomputes: bool
     by_muon: bool
+    # The format and the bytes of those that are in blocks instead.
+    blocks: Mapping[str, tuple[str, int]] = field(default_factory=dict)
 
     @property
     def config(self) -> Sizes:
@@ -131,7 +133,8 @@ class Needs:
         """The weights; and for those that are trained, a gradient and two moments, or Muon's one."""
         narrow = self.architecture.stays_narrow(self._model)
         frozen = ((name, each) for name, each in self._parameters if not each.requires_grad)
-        held = sum(each.numel() * (self.dtype.itemsize if name in narrow else 4) for name, each in frozen)
+        sizes = {name: each.numel() * (self.dtype.itemsize if name in narrow else 4) for name, each in frozen}
+        held = sum(self.blocks[name][1] if name in self.blocks else plain for name, plain in sizes.items())
         return held + 4 * self.trained - (min(self.trained, 4 * self.block_weights) if self.by_muon else 0)
 
     @cached_property
@@ -188,6 +191,7 @@ class Needs:
         needed = self.state if device.type == "cpu" else 0 if self.lora else 4 * count
         if needed > machine_memory():
             cure = "Choose a smaller one" + ("" if self.lora else ", or fine-tune with --lora-rank")
+            cure += ", or add --quantize q4_k_m" if self.lora and not self.blocks else ""
             raise InputError(
                 f"the model does not fit: its {count:,} parameters need {size(needed)} of memory to train, before any "
                 f"batch, and this machine has {size(machine_memory())}. {cure}"

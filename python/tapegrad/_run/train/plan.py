@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 from ..._language.data import DataOptions
 from ..._language.models import TransformerConfig
 from ..._language.models.lora import Lora
+from ..._language.models.quantised import SCHEMES
 from ..._language.objectives.dpo import BETA
 from ..._support.errors import InputError, suggestion
 from ..._support.settings import COUNT, POSITIVE, check_settings, declared, fields_in, setting, values_of
@@ -27,6 +28,9 @@ class Setup:
     from_: str | None = setting(
         None, "The model to fine-tune: a Hugging Face folder, a hub name, a run or an adapter", flag="MODEL"
     )
+    quantize: str | None = setting(
+        None, "`q8_0` or `q4_k_m`: with LoRA, quantise that model's matrices as they are read", flag="NAME"
+    )
     device: str = setting("auto", "`cpu`, `gpu` or `gpu:N`; `auto` takes a GPU if that is faster", flag="NAME")
     epochs: float | None = setting(None, "Passes over the data, in the place of `steps`", EPOCHS, flag="N")
     context: int | None = setting(None, "The most tokens in a row", COUNT, flag="N")
@@ -42,6 +46,8 @@ class Setup:
         for name, value in values_of(self).items():
             if value == "":
                 raise InputError(f"{name} is empty")
+        if self.quantize not in (None, *SCHEMES):
+            raise InputError(f"quantize must be {' or '.join(SCHEMES)}, not {self.quantize!r}")
         if self.preset is not None and self.preset not in RECIPES:
             raise InputError(f"there is no preset {self.preset!r}. {suggestion(self.preset, RECIPES)}")
 
@@ -104,6 +110,8 @@ class Plan:
         plan = replace(cls.of(layered(preset, recipe.values, given)), given=frozenset(given))
         if plan.lora and not setup.from_:
             raise InputError("LoRA adapts a trained model: name one with --from, or leave out --lora-rank")
+        if setup.quantize and not setup.from_:
+            raise InputError("--quantize is for a trained model under LoRA: name one with --from, or leave it out")
         if setup.from_ and not plan.data.sources:
             raise InputError("name the data to fine-tune on: tapegrad train FILE --from MODEL")
         return plan

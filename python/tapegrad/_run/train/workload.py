@@ -18,6 +18,8 @@ _SAMPLED_STEPS, _SAMPLED_TOKENS = 200, 4 * 10**6
 SAMPLED_ROWS = 1024
 # Past this share of the machine's memory, too little is left for the system and for the error of the estimate.
 _COMFORTABLE = 0.9
+# Weights are quantised to save memory, so on those it is also turned on if it saves this much.
+_WORTH_SAVING = 2 * 10**9
 
 
 def planner_of(design: Design) -> Planner:
@@ -57,9 +59,10 @@ def fitted(design: Design, device: _core.device, note: Note) -> tuple[Design, in
     room, processes = machine_memory(), process_group().local_size
     peak = plain = needs.peak(loads) + resident_bytes()
     asked = design.plan.setup.activation_checkpointing
-    if asked is None and peak * processes > _COMFORTABLE * room:
+    is_tight = peak * processes > _COMFORTABLE * room
+    if asked is None and (is_tight or needs.blocks):
         recomputing = replace(needs, recomputes=True)
-        if (least := recomputing.peak(loads) + resident_bytes()) < peak:
+        if (least := recomputing.peak(loads) + resident_bytes()) < peak - (0 if is_tight else _WORTH_SAVING):
             design, peak = replace(design, needs=recomputing), least
     if peak * processes > room:
         rows = design.plan.settings.pass_rows

@@ -8,6 +8,7 @@ from typing import Any
 from ..._tensor import Tensor
 from ..._tensor.ops.random import default_generator
 from ...nn import Module
+from ...nn._quantised import dense
 from ...optim import Optimizer
 from ...optim.lr_scheduler import LRScheduler
 from .contents import Contents, OptimizerState, SchedulerState
@@ -77,7 +78,7 @@ def _add_model(contents: Contents[Tensor], model: Module, left_out: set[Tensor])
             contents.tied[name] = first_names[value]
         elif value not in left_out:
             first_names[value] = name
-            (contents.parameters if value in parameters else contents.buffers)[name] = value
+            (contents.parameters if value in parameters else contents.buffers)[name] = dense(value)
 
 
 def _sorted(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from ... import _core
 from ..._tensor import Tensor
 from ...nn import Module
+from ...nn._quantised import QuantisedMatrix
 from ...nn.modules._state import _overrides
 from ..stored import read_into
 from .capture import frozen_parameters
@@ -37,6 +38,7 @@ def prepare(contents: Contents[_core.Stored], model: Module, trainable_only: boo
     _check_names(contents, missing, [*(name for name in stored if name not in state), *contents.extra_state])
     for target, name in names.items():
         _check_fit(name, stored[name], target)
+    names = {target: name for target, name in names.items() if not isinstance(target, QuantisedMatrix)}
 
     def finish() -> None:
         if not undo.has_room:
@@ -61,6 +63,8 @@ def _check_names(contents: Contents[_core.Stored], missing: list[str], unknown: 
 def _check_fit(name: str, stored: _core.Stored, target: Tensor) -> None:
     if tuple(stored.shape) != target._shape:
         raise ValueError(f"{name!r} has the shape {tuple(stored.shape)}, but {target._shape} in the model")
+    if isinstance(target, QuantisedMatrix) and not target.holds(stored.read()):
+        raise ValueError(f"{name!r} is quantised in the model, so it cannot be given other values")
     dtype = stored.dtype
     assert dtype is not None
     widens = dtype.is_floating_point and target.is_floating_point() and dtype.itemsize < target.dtype.itemsize

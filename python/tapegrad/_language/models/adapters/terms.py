@@ -9,7 +9,7 @@ from .... import _core, nn
 from ...._tensor import Tensor
 from ....autograd import no_grad
 from ....nn import functional as F
-from ..layers import Linear
+from ....nn._quantised import QuantisedMatrix, product
 from ..layers import Linear
 from ..layers.experts import Groups, grouped_linear
 from .switch import OFF
@@ -42,7 +42,8 @@ def forget(layer: nn.Module) -> None:
 
 
 def _squared_lengths(matrix: Tensor, dtype: _core.dtype) -> Tensor:
-    pieces = matrix.split(max(1, _PIECE_ELEMENTS // matrix.size(1)))
+    rows = max(1, _PIECE_ELEMENTS // matrix.size(1))
+    pieces = matrix.pieces() if isinstance(matrix, QuantisedMatrix) else matrix.split(rows)
     return _core.cat([piece.to(dtype).square().sum(1) for piece in pieces], 0)
 
 
@@ -100,10 +101,10 @@ class Term:
     def _rescaled(self, layer: nn.Module, x: Tensor, y: Tensor, dropped: bool) -> Tensor:
         own, ratios = stored(layer), self._ratios(layer)
         if dropped:
-            product = _core.linear_narrow(x, self._factors(own)[0], None)
+            frozen = product(x, self._factors(own)[0], None)
         else:
-            product = y if own.get("bias") is None else y - own["bias"]
-        return self._added(layer, y + (ratios - 1) * product, x, own["lora_a"], own["lora_b"] * ratios[:, None])
+            frozen = y if own.get("bias") is None else y - own["bias"]
+        return self._added(layer, y + (ratios - 1) * frozen, x, own["lora_a"], own["lora_b"] * ratios[:, None])
 
     def _factors(self, own: Mapping[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         """W, A and B, turned so that each row of W is an output."""
@@ -115,11 +116,21 @@ class Term:
     @no_grad()
     def lengths(self, layer: nn.Module) -> Tensor:
         """Of the rows of W + scale B A, which is never formed: |w + b A|² = |w|² + b · (2 A w + A Aᵀ b)."""
-        weight, a, b = self._factors(stored(layer))
+        own = stored(layer)
+        if self.kind == "embedding" and isinstance(own["weight"], QuantisedMatrix):
+            return self._lengths_of_columns(own["weight"], own["lora_a"], own["lora_b"])
+        weight, a, b = self._factors(own)
         squares, b = _remembered(layer, "squares", [weight], lambda: _squared_lengths(weight, a.dtype)), b * self.scale
-        rest = 2 * _core.linear_narrow(a, weight, None).T + b @ (a @ a.T)
+        rest = 2 * product(a, weight, None).T + b @ (a @ a.T)
         # A row of zeros has no direction, and stays as it is.
         return (squares + (b * rest).sum(1)).clamp(min=1e-30).sqrt()
+
+    def _lengths_of_columns(self, table: QuantisedMatrix, a: Tensor, b: Tensor) -> Tensor:
+        """Blocks have no transpose, so the sum is formed after all, a few rows at a time."""
+        squares, done = a.new_zeros(a.size(1)), 0
+        for piece in table.pieces():
+            squares += (piece + b[done : (done := done + len(piece))] * self.scale @ a).square().sum(0)
+        return squares.clamp(min=1e-30).sqrt()
 
     def _ratios(self, layer: nn.Module) -> Tensor:
         """DoRA's factor for each output. As in its paper, no gradient passes through the lengths."""

@@ -9,8 +9,9 @@ import numpy as np
 from .... import _core, nn
 from ...._tensor import Tensor
 from ...._tensor.ops.exchange import from_numpy, host_values
+from ....nn._quantised import QuantisedMatrix
 from .config import DecoderConfig
-from .weights import unset
+from .weights import shown_formats, unset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +56,12 @@ class Groups(NamedTuple):
 
 
 def grouped_linear(rows: Tensor, stack: Tensor, groups: Groups) -> Tensor:
-    """Each group of rows times its own matrix of an (experts, outputs, inputs) stack, which may be in 16 bits."""
+    """Each group of rows times its own matrix of an (experts, outputs, inputs) stack, however that is stored."""
+    parts = zip(groups.experts, _core.split(rows, groups.sizes, 0), strict=True)
+    if isinstance(stack, QuantisedMatrix):
+        return _core.cat([stack.matrix(expert).linear(part, None) for expert, part in parts], 0)
     # Indexing would give each matrix a gradient the size of the stack. Those of one split are joined once.
     matrices = stack.unbind(0) if stack.requires_grad and _core.is_grad_enabled() else stack
-    parts = zip(groups.experts, _core.split(rows, groups.sizes, 0), strict=True)
     return _core.cat([_core.linear_narrow(part, matrices[expert], None) for expert, part in parts], 0)
 
 
@@ -121,4 +124,4 @@ class Experts(nn.Module):
         return outputs.view(*chosen.shape, -1).sum(-2)
 
     def extra_repr(self) -> str:
-        return f"{self.count}, {self.down_proj.size(1)}, {self.inner}"
+        return f"{self.count}, {self.down_proj.size(1)}, {self.inner}{shown_formats(self)}"

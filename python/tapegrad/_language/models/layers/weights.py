@@ -6,6 +6,7 @@ from .... import _core, nn
 from ...._serialization.objects import MIGRATIONS
 from ...._tensor import Tensor
 from ....nn import functional as F
+from ....nn._quantised import QuantisedMatrix, product
 
 NormKind: TypeAlias = Literal["layer", "rms", "gemma"]
 
@@ -20,8 +21,12 @@ def _fill(parameter: Tensor | None, value: float) -> None:
         parameter.data = _core.full(parameter.shape, value, _core.float32, None)
 
 
+def shown_formats(layer: nn.Module) -> str:
+    return "".join(f", {each.formats}" for each in layer._parameters.values() if isinstance(each, QuantisedMatrix))
+
+
 class Linear(nn.Linear):
-    """Its weight may be stored in 16 bits, and the arithmetic is float32 all the same."""
+    """Its weight may be stored in 16 bits or in blocks, and the arithmetic is float32 all the same."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = False, std: float = 0.02) -> None:
         nn.Module.__init__(self)
@@ -41,7 +46,10 @@ class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         # Attribute access on a module is slow enough to show when generating.
         own: dict[str, Any] = self._parameters
-        return _core.linear_narrow(input, own["weight"], own["bias"])
+        return product(input, own["weight"], own["bias"])
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + shown_formats(self)
 
 
 class Embedding(nn.Module):
@@ -55,10 +63,11 @@ class Embedding(nn.Module):
         self.weight.data = nn.init.normal_(_core.empty(self.weight.shape, _core.float32, None), std=self.std)
 
     def forward(self, ids: Tensor) -> Tensor:
-        return F.embedding(ids, self.weight, self.padding_id)
+        weight = self.weight
+        return weight.rows(ids) if isinstance(weight, QuantisedMatrix) else F.embedding(ids, weight, self.padding_id)
 
     def extra_repr(self) -> str:
-        return f"{self.weight.size(0)}, {self.weight.size(1)}"
+        return f"{self.weight.size(0)}, {self.weight.size(1)}{shown_formats(self)}"
 
 
 class Norm(nn.Module):
