@@ -14,10 +14,11 @@ def _peer(torch, model, dtype):
     return transformers.AutoModelForCausalLM.from_pretrained(model, **options)
 
 
-def lora_step(T, model, rank, shape, dtype="float32", compiled=False):
+def lora_step(T, model, rank, shape, dtype="float32", compiled=False, quantize=None):
     """Forward, backward, clipping and AdamW on attention's four projections, with every position scored."""
     if T.__name__ == "tapegrad":
-        network = T.models.add_lora(T.models.load(model, frozen=True), rank, targets="attention").train()
+        network = T.models.load(model, frozen=True, quantize=quantize)
+        network = T.models.add_lora(network, rank, targets="attention").train()
         vocabulary = network.config.vocabulary
 
         def loss_of(inputs, targets):
@@ -55,10 +56,10 @@ def lora_step(T, model, rank, shape, dtype="float32", compiled=False):
     return step
 
 
-def greedy(T, model, prompt, tokens, dtype="float32", compiled=False):
+def greedy(T, model, prompt, tokens, dtype="float32", compiled=False, quantize=None):
     """Reads the prompt and writes exactly `tokens` more, with a key-value cache. Each id is a result."""
     if T.__name__ == "tapegrad":
-        network = T.models.load(model, frozen=True)
+        network = T.models.load(model, frozen=True, quantize=quantize)
         return lambda: list(T.models.generate(network, prompt, tokens, temperature=0))
 
     network, ids = _peer(T, model, dtype).eval(), T.tensor([prompt])

@@ -15,6 +15,7 @@ from ..._serialization.objects import MIGRATIONS
 from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ...autograd import no_grad
+from ...nn._quantised import dense
 from .adapters import lookup, tying
 from .adapters.lookup import COPY
 from .adapters.settings import Lora
@@ -237,7 +238,7 @@ def merged_weight(layer: nn.Module, name: str = "weight") -> Tensor:
     if name in terms_of(layer):
         return terms_of(layer)[name].merged(layer)
     value: Tensor = table.trained(name) if isinstance(table, lookup.Lookup) and name in table else getattr(layer, name)
-    return value.detach()
+    return dense(value.detach())
 
 
 def detach(layer: nn.Module) -> None:

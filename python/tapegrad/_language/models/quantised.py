@@ -35,7 +35,7 @@ _RENAMINGS = {
     r"^positions\.": "position_embd.",
     r"\.attention\.value\.": ".attn_v.",
     r"\.(attention\.qkv|\w+\.in_proj_qkv)\.": ".attn_qkv.",
-    r"\.((\w+\.)+)down(\.weight)?$": r".ffn_down.\1weight",
+    r"\.(([a-z]\w*\.)+)down(\.weight)?$": r".ffn_down.\1weight",
     r"\.gate_up(_proj)?$": ".gate_up.weight",
 }
 
