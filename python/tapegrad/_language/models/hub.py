@@ -20,6 +20,7 @@ from .folders import (
     read_config,
     shards_of,
 )
+from .gguf.finding import choices, models_among
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _DESCRIPTIONS = [ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, *TOKENIZER_FILES, *PROCESSOR_FILES, "tokenizer.model"]
@@ -61,6 +62,8 @@ def fetch(name: str, revision: str | None, weights: bool, beside: bool = False) 
         if kept:
             return kept
         raise
+    if (models := models_among(files)) and not any(file.endswith(".safetensors") for file in files):
+        raise InputError(f"{name} on the hub has only GGUF files. {choices(name, models)}")
     if (first := next((file for file in (CONFIG, ADAPTER_CONFIG) if file in files), None)) is None:
         raise InputError(f"{name} on the hub has no {CONFIG}, so it is not a model that transformers loads")
     folder = repository.download(first, revision).parent

@@ -94,6 +94,12 @@ class Place:
         matrix = taken(taken(values.reshape(-1, self.width), 0, self.rows), 1, self.columns)
         return (self.change.to_file(matrix.to(_core.float32)) if self.change else matrix).reshape(self.shape)
 
+    def from_file(self, values: Tensor) -> Tensor:
+        """Of a tensor that holds the whole parameter."""
+        rows, columns = (None if each is None else np.argsort(each) for each in (self.rows, self.columns))
+        matrix = taken(taken(values.reshape(-1, self.width), 0, rows), 1, columns)
+        return (self.change.from_file(matrix.to(_core.float32)) if self.change else matrix).reshape(self.whole)
+
     def lora(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         """(rank, inputs) and (outputs, rank), or stacks of them, such that `b @ a` is in the file's order."""
         rows = taken(b.reshape(-1, b.size(-1)), 0, self.rows)
