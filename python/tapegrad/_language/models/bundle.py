@@ -109,7 +109,7 @@ def load(
 
 
 def _file_of(base: Source | None) -> Path | None:
-    return base.path if base and base.path.is_file() else None
+    return base.path if base and base.is_a_run else None
 
 
 def bundle_of(source: Source, codec: Codec, model: LanguageModel) -> Bundle[Codec]:

@@ -1,4 +1,4 @@
-"""From what a user names to a `Source`: a run, a transformers folder, a peft adapter or a hub name."""
+"""From what a user names to a `Source`: a run, a transformers folder, a peft adapter, a GGUF file or a hub name."""
 
 import contextlib
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ from ..data.text import read_json
 from . import folders as _folders
 from . import hub as _hub
 from .architecture import Architecture, Pretrained
+from .gguf import finding as _finding
+from .gguf.architecture import generation_in, model_in
 from .kinds import described as _described
 from .lora import Lora
 from .migrations import present_names
@@ -22,7 +24,8 @@ _MOST_BASES = 16
 # Training a run further replaces its checkpoint, so an adapter's run has its own link to the one that it was made for.
 KEPT_BASE = "base.safetensors"
 _WHAT_TO_NAME = (
-    "Name a run folder, a Hugging Face folder, or a model on the hub with its owner, such as openai-community/gpt2"
+    "Name a run folder, a Hugging Face folder, a GGUF file, or a model on the hub with its owner, such as "
+    "openai-community/gpt2"
 )
 _FOLDER_FILES = (_folders.CONFIG, _folders.WEIGHTS, _folders.SHARDS, _folders.INDEX)
 
@@ -45,7 +48,7 @@ def generation_of(origin: dict[str, Any]) -> dict[str, Any]:
     stored, path = origin.get("codec"), Path(origin.get("folder", ""), "generation_config.json")
     if isinstance(stored, dict) and isinstance(stored.get("generation"), dict) and stored["generation"]:
         return dict(stored["generation"])
-    return read_json(path) if "folder" in origin and path.is_file() else {}
+    return read_json(path) if "folder" in origin and path.is_file() else dict(origin.get("generation", {}))
 
 
 def _published(base: Source) -> dict[str, Any] | None:
@@ -113,7 +116,7 @@ def _find_base(path: Path, architecture: Architecture, base: Base, search: _Sear
     if fits(found := _open_base(path, base, search)):
         return found, identify(found, base.fingerprint)
     # A run that has been trained further may still hold the checkpoint under another name.
-    if found.path.is_file() and (older := among(sorted(found.path.parent.glob("step-*.safetensors")))):
+    if found.is_a_run and (older := among(sorted(found.path.parent.glob("step-*.safetensors")))):
         return older, identify(older, base.fingerprint)
     raise InputError(
         f"{path} was trained on another model than {found.location} now holds, so its adapter would give nonsense. "
@@ -155,7 +158,7 @@ def _open_adapter(location: str, revision: str | None, folder: Path, search: _Se
     if not named or not isinstance(named, str) or not isinstance(wanted, str | None):
         raise InputError(f"{folder} holds an adapter that does not name its base model: name it with --base")
     base = _open_base(folder, Base(named, wanted), search)
-    if base.path.is_file():
+    if base.is_a_run:
         raise InputError(f"the base of a peft adapter must be a transformers model, and {named} is a run")
     assert isinstance(base.architecture, Pretrained)
     lora, weights = _folders.read_adapter(folder, base.architecture, base.weights)
@@ -173,11 +176,26 @@ def _open_folder(location: str, revision: str | None, folder: Path, search: _Sea
     return Source(location, revision, folder, architecture, weights, origin)
 
 
+def _open_gguf(location: str, revision: str | None, search: _Search) -> Source:
+    location, revision, path, contents = _finding.find(location, revision, search.weights)
+    try:
+        architecture, weights = model_in(contents)
+    except ValueError as error:
+        raise InputError(f"cannot load {location}: {error}") from None
+    if search.moved is not None:
+        raise InputError(f"{location} holds a whole model and not a LoRA adapter, so it takes no --base")
+    origin = {"transformers": architecture.options, "gguf": {"source": location, "revision": revision}}
+    origin |= {"generation": generation_in(contents.metadata)}
+    return Source(location, revision, path, architecture, weights, origin)
+
+
 def identify(source: Source, fingerprint: str | None = None) -> Base:
     return Base(source.location, source.revision, fingerprint)
 
 
 def _open(location: str, revision: str | None, search: _Search) -> Source:
+    if _finding.names_gguf(location):
+        return _open_gguf(location, revision, search)
     path = Path(location)
     if not location or not (path.exists() or _hub.is_hub_name(location)):
         raise FileNotFoundError(f"{location!r} does not exist. {_WHAT_TO_NAME}")
@@ -197,6 +215,8 @@ def _open(location: str, revision: str | None, search: _Search) -> Source:
         source = _open_adapter(location, revision, path, search)
     elif (path / _folders.CONFIG).exists():
         source = _open_folder(location, revision, path, search)
+    elif files := _finding.models_among(each.name for each in path.glob("*")):
+        raise InputError(f"{path} has only GGUF files. {_finding.choices(path, files)}")
     else:
         raise FileNotFoundError(f"{path} holds no model: it has no {RUN_CHECKPOINT} and no {_folders.CONFIG}")
     if search.moved is not None and source.base is None:

@@ -24,13 +24,13 @@ class Source:
     # A hub name or an absolute path, and the hub's commit: together they open it again.
     location: str
     revision: str | None
-    # The folder or the checkpoint, on this disk.
+    # The folder, the checkpoint or the GGUF file, on this disk.
     path: Path
     architecture: Architecture
     weights: dict[str, Weight]
     # The model's `_origin`. "transformers" is the config.json that it came with, "published" is where transformers
     # finds the weights that lie under any adapter, "whole" is the checkpoint that it is the text model of, and the
-    # tokenizer is in "codec" or else in the "folder".
+    # tokenizer is in "codec" or else in the "folder" or the "gguf" file.
     origin: dict[str, Any] = field(default_factory=dict)
     lora: Lora | None = None
     base: Self | None = None
@@ -38,6 +38,10 @@ class Source:
     @property
     def config(self) -> Sizes:
         return self.architecture.config
+
+    @property
+    def is_a_run(self) -> bool:
+        return self.path.is_file() and (self.base is not None or "gguf" not in self.origin)
 
     def paths(self) -> list[Path]:
         """Its own, and its bases'."""

@@ -5,6 +5,7 @@ import numpy as np
 from ... import _core
 from ..._tensor import Tensor
 from ..data import Codec
+from .gguf.entry import Entry
 from .source import Source
 from .weights import Weight
 
@@ -19,6 +20,9 @@ def _head_of(source: Source) -> Weight | None:
     layer = model._head.layer
     matrix = layer if isinstance(layer, Tensor) else getattr(layer, "weight", None)
     head = next((source.weights.get(name) for name, each in model.named_parameters() if each is matrix), None)
+    # A dry run fetches no weights.
+    if head and isinstance(stored := head.stored, Entry) and not stored.file.is_local:
+        return None
     return head if head and len(head.shape) == 2 and head.shape == tuple(head.stored.shape) else None
 
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from ... import _core
+from ..._language.models.gguf.finding import resolved
 from ..._language.models.lora import Lora
 from ..._language.models.opening import open_source
 from ..._serialization.checkpoint import RUN_CHECKPOINT
@@ -96,7 +97,7 @@ def _plan(arguments: argparse.Namespace, folder: RunFolder, saved: Saved | None)
     if arguments.base and not saved:
         flags["from"] = arguments.base
     if flags.get("from") and Path(flags["from"]).exists():
-        flags["from"] = str(Path(flags["from"]).resolve())
+        flags["from"] = str(resolved(Path(flags["from"])))
     values = layered(*recorded, read_config(arguments.config) if arguments.config else {}, flags)
     if arguments.resume and not recorded and not values["data"].get("sources"):
         raise InputError(f"{folder.path} holds no run to resume: check --out")

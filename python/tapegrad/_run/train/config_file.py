@@ -7,6 +7,7 @@ from typing import Any
 from ..._language.data import DataOptions
 from ..._language.data.options import TOKENIZERS, is_path
 from ..._language.data.text import read_text
+from ..._language.models.gguf.finding import resolved
 from ..._support.errors import InputError, closest, suggestion
 from .plan import KNOWN, Values, names_of
 
@@ -56,7 +57,7 @@ def _check_names(path: Path, values: Values) -> None:
 
 def _beside(folder: Path, name: Any) -> Any:
     """A path in a file is relative to the file. A name that is no path there, such as a hub's, stays as it is."""
-    return str((folder / name).resolve()) if isinstance(name, str) and name and (folder / name).exists() else name
+    return str(resolved(folder / name)) if isinstance(name, str) and name and (folder / name).exists() else name
 
 
 def _data_beside(folder: Path, name: Any) -> Any:

@@ -9,6 +9,7 @@ from ..._language.data import Codec, Corpus, Dataset, Progress
 from ..._language.models import LanguageModel, Transformer
 from ..._language.models.architecture import Architecture
 from ..._language.models.bundle import Bundle, bundle_of, codec_of, load, open_for_tuning
+from ..._language.models.gguf.finding import resolved
 from ..._language.models.lora import Lora
 from ..._language.models.opening import open_source
 from ..._language.models.presets import ARCHITECTURES
@@ -183,7 +184,7 @@ def begin(plan: Plan, device: _core.device, reading: Progress, weights: bool = T
 def reopen(saved: Saved, plan: Plan, base: str | None, device: _core.device, reading: Progress) -> Design:
     """The run that saved a checkpoint, with the plan that is asked for now."""
     before = Plan.of(saved.identity)
-    if plan.setup.from_ and str(Path(plan.setup.from_).resolve()) == before.setup.from_:
+    if plan.setup.from_ and str(resolved(Path(plan.setup.from_))) == before.setup.from_:
         # The folder that the run began from may be gone by now.
         plan = plan.setting(**{"from": before.setup.from_})
     if tuple(name.partition("@")[0] for name in before.data.sources) == plan.data.sources:

@@ -24,7 +24,8 @@ _OPTIONS = ["val_data", *(each.name for each in declared(DataOptions) if each.fl
 def _with_learnt_tokens(codec: Codec, origin: dict[str, Any]) -> Codec:
     with contextlib.suppress(InputError, OSError):
         if "codec" not in origin:
-            return with_learnt_tokens(codec, open_source(origin["folder"], weights=False))
+            named = origin.get("gguf") or {"source": origin["folder"], "revision": None}
+            return with_learnt_tokens(codec, open_source(named["source"], revision=named["revision"], weights=False))
     return codec
 
 

@@ -106,15 +106,18 @@ def _from_the_hub(location: str, revision: str | None, weights: bool) -> Found:
     return Found(f"{name}/{file}", commit, first, read(first))
 
 
+def resolved(path: Path) -> Path:
+    """A link to one part of a split file keeps its name, by which the others are found."""
+    return path.parent.resolve() / path.name if parts_of(path.name)[1:] else path.resolve()
+
+
 def find(location: str, revision: str | None, weights: bool) -> Found:
     """Without `weights`, no more of a file on the hub is fetched than is read."""
     if not (path := Path(location)).exists():
         if not names_gguf(location):
             raise FileNotFoundError(f"{location} does not exist")
         return _from_the_hub(location, revision, weights)
-    # A link keeps its name, by which the other parts are found.
-    path = path.parent.resolve() / path.name
-    contents, first = read(path), parts_of(str(path))[0]
+    contents, first = read(path := resolved(path)), parts_of(str(path))[0]
     return Found(first, None, Path(first), contents)
 
 
