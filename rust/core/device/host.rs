@@ -1,6 +1,7 @@
 //! Pooled buffers in the CPU's memory.
 
-use super::pool::{Lease, Pool, size_class};
+use super::arena::{self, Arena, Cut};
+use super::pool::{Lease, MemoryStats, Pool, most_held, size_class};
 use crate::Result;
 use memmap2::{MmapOptions, MmapRaw};
 use std::alloc::{self, Layout};
@@ -11,17 +12,27 @@ const CACHE_LINE: usize = 64;
 
 pub(super) static POOL: Pool<Allocation> = Pool::new();
 
+static ARENA: Arena = Arena::new();
+
 pub(crate) fn live_bytes() -> usize {
     POOL.stats().live_bytes
 }
 
-/// From this size on a buffer is mapped, so that the system gets it back. The C library would keep it in its heap,
-/// where batches of changing sizes leave holes.
-const LEAST_MAPPED: usize = 128 << 10;
+pub(super) fn stats() -> MemoryStats {
+    let stats = POOL.stats();
+    MemoryStats { pooled_bytes: stats.pooled_bytes + ARENA.idle_bytes(), ..stats }
+}
 
-/// Zeroed, so that no kernel sees uninitialised memory.
+pub(super) fn empty_pool() {
+    POOL.shrink_to(0);
+    ARENA.trim();
+}
+
+/// It starts as zeros, so that no kernel sees uninitialised memory. Only small ones come from the C library, which
+/// never gives back the holes that batches of changing sizes leave in its heap.
 pub(super) enum Allocation {
     Heap(NonNull<u8>, Layout),
+    Cut(Cut),
     Mapped(MmapRaw, usize),
 }
 
@@ -32,7 +43,12 @@ unsafe impl Sync for Allocation {}
 
 impl Allocation {
     fn new(size: usize) -> Result<Self> {
-        let made = if size < LEAST_MAPPED { Self::on_heap(size) } else { Self::mapped(size) };
+        let made = match size {
+            _ if size < *arena::SIZES.start() => Self::on_heap(size),
+            _ if size > *arena::SIZES.end() => Self::mapped(size),
+            _ => Self::cut(size).or_else(|| Self::mapped(size)),
+        };
+        made.is_none().then(empty_pool);
         made.ok_or_else(|| crate::Error::Memory(format!("out of memory: could not allocate {size} bytes on the cpu")))
     }
 
@@ -42,17 +58,32 @@ impl Allocation {
         NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).map(|start| Self::Heap(start, layout))
     }
 
-    fn mapped(size: usize) -> Option<Self> {
-        // Buffers start at different places in a page, or the streams of one kernel would share cache sets.
-        let skipped = POOL.stats().system_allocations % 16 * 5 * CACHE_LINE % 4096;
-        let map = MmapRaw::from(MmapOptions::new().len(size + skipped).map_anon().ok()?);
-        // Large pages spare a large buffer most of its page faults and address translations.
-        #[cfg(target_os = "linux")]
-        if size >= 2 << 20 {
-            let _ = map.advise(memmap2::Advice::HugePage);
+    fn cut(size: usize) -> Option<Self> {
+        let MemoryStats { live_bytes, pooled_bytes, peak_bytes, .. } = POOL.stats();
+        if live_bytes + pooled_bytes + size > peak_bytes + peak_bytes / 64 + (8 << 20) {
+            POOL.release(arena::SIZES);
         }
-        Some(Self::Mapped(map, skipped))
+        ARENA.cut(size, map).map(Self::Cut)
     }
+
+    fn mapped(size: usize) -> Option<Self> {
+        let MemoryStats { live_bytes, pooled_bytes, peak_bytes, system_allocations, .. } = stats();
+        if live_bytes + pooled_bytes + size > most_held(peak_bytes.max(live_bytes + size)) {
+            POOL.release(arena::SIZES);
+            ARENA.trim();
+        }
+        // Buffers start at different places in a page, or the streams of one kernel would share cache sets.
+        let skipped = system_allocations % 16 * 5 * CACHE_LINE % 4096;
+        Some(Self::Mapped(map(size + skipped)?, skipped))
+    }
+}
+
+fn map(len: usize) -> Option<MmapRaw> {
+    let map = MmapRaw::from(MmapOptions::new().len(len).map_anon().ok()?);
+    // Large pages spare it most of its page faults and address translations.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Some(map)
 }
 
 impl Drop for Allocation {
@@ -77,6 +108,7 @@ impl HostBuffer {
     pub fn start(&self) -> *mut u8 {
         match &*self.0 {
             Allocation::Heap(start, _) => start.as_ptr(),
+            Allocation::Cut(cut) => cut.start,
             Allocation::Mapped(map, skipped) => map.as_mut_ptr().wrapping_add(*skipped),
         }
     }

@@ -1,5 +1,6 @@
 //! Devices, their buffers and pools.
 
+mod arena;
 pub(crate) mod gpu;
 pub(crate) mod host;
 mod pool;
@@ -50,7 +51,7 @@ impl Device {
     /// What its pool holds, and has handed out.
     pub fn memory_stats(self) -> Result<MemoryStats> {
         Ok(match self {
-            Self::Cpu => host::POOL.stats(),
+            Self::Cpu => host::stats(),
             Self::Meta => MemoryStats::default(),
             Self::Gpu(index) => gpu::Gpu::get(index)?.pool.stats(),
         })
@@ -59,7 +60,7 @@ impl Device {
     /// Gives the pool's idle buffers back to the system.
     pub fn empty_pool(self) -> Result<()> {
         match self {
-            Self::Cpu => host::POOL.shrink_to(0),
+            Self::Cpu => host::empty_pool(),
             Self::Meta => {}
             Self::Gpu(index) => gpu::Gpu::get(index)?.empty_pool()?,
         }

@@ -3,6 +3,7 @@
 use crate::Result;
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
@@ -31,17 +32,23 @@ pub(crate) fn allocated_by_this_thread() -> usize {
     ALLOCATED.get()
 }
 
-/// Eight classes to each doubling, so that at most an eighth of a buffer is waste.
-pub(crate) fn size_class(bytes: usize) -> usize {
-    let bytes = bytes.max(256);
-    bytes.next_multiple_of(1 << (bytes.ilog2() - 3))
+/// 32 classes to each doubling, so that little of a buffer is waste; but none nearer than 32 bytes.
+fn class_shift(bytes: usize) -> usize {
+    (bytes.ilog2() as usize - 5).max(5)
 }
 
-const DOUBLING: usize = 8;
+pub(crate) fn size_class(bytes: usize) -> usize {
+    let bytes = bytes.max(256);
+    bytes.next_multiple_of(1 << class_shift(bytes))
+}
 
 fn class_number(size: usize) -> usize {
-    let shift = size.ilog2() as usize - 3;
-    shift * DOUBLING + (size >> shift) % DOUBLING
+    (class_shift(size) - 5) * 32 + (size >> class_shift(size))
+}
+
+/// The cap on all that is held. It leaves room for a step whose sizes peak at different times.
+pub(super) fn most_held(peak: usize) -> usize {
+    peak + peak / 2 + (16 << 20)
 }
 
 /// What was asked of the pool, and what it lent. The surplus still counts as pooled.
@@ -64,8 +71,6 @@ pub(crate) struct Pool<B> {
     live: AtomicUsize,
     peak: AtomicUsize,
     pooled: AtomicUsize,
-    /// The part of that which is in lent buffers.
-    surplus: AtomicUsize,
     allocations: AtomicUsize,
     misses: AtomicUsize,
 }
@@ -77,7 +82,6 @@ impl<B> Pool<B> {
             live: AtomicUsize::new(0),
             peak: AtomicUsize::new(0),
             pooled: AtomicUsize::new(0),
-            surplus: AtomicUsize::new(0),
             allocations: AtomicUsize::new(0),
             misses: AtomicUsize::new(0),
         }
@@ -88,31 +92,23 @@ impl<B> Pool<B> {
         (0..64).find_map(|_| self.classes.try_lock().inspect_err(|_| std::hint::spin_loop()).ok())
     }
 
-    /// The idle buffer in the first of these classes that has one. It is the one freed last, which is the warmest.
-    fn pop(&self, mut numbers: impl Iterator<Item = usize>) -> Option<Idle<B>> {
-        let mut classes = self.classes()?;
-        numbers.find_map(|number| classes.get_mut(number)?.pop_back())
-    }
-
-    /// A buffer of at least `size`, a [`size_class`]. Batches of changing lengths share buffers up to half as large
-    /// again. Once more is held than was ever needed they share larger ones, or a new one replaces a smaller, so
-    /// that each length does not come to have buffers of its own.
+    /// A buffer of at least `size`, a [`size_class`]: the one freed last, which is
+    /// the warmest, or a new one. Batches of changing lengths share buffers up to half as large again.
     pub fn take(&self, size: usize, create: impl Fn() -> Result<B>) -> Result<(B, Lease)> {
-        let (class, needed) = (class_number(size), self.live.load(Relaxed) + size);
-        let peak = self.peak.load(Relaxed).max(needed);
-        let is_full = needed + self.pooled.load(Relaxed) > peak + peak / 32 + (16 << 20);
-        let reach =
-            if is_full && self.surplus.load(Relaxed) + 3 * size < peak / 4 { 2 * DOUBLING } else { DOUBLING / 2 };
-        let (buffer, capacity) = if let Some(idle) = self.pop(class..=class + reach) {
+        let nearest = |classes: &mut [VecDeque<_>]| {
+            classes
+                .iter_mut()
+                .take(class_number(size + size / 2) + 1)
+                .skip(class_number(size))
+                .find_map(VecDeque::pop_back)
+        };
+        let (buffer, capacity) = if let Some(idle) = self.classes().and_then(|mut classes| nearest(&mut classes)) {
             self.pooled.fetch_sub(size, Relaxed);
-            self.surplus.fetch_add(idle.size - size, Relaxed);
             (idle.buffer, idle.size)
         } else {
-            if let Some(replaced) = is_full.then(|| self.pop((class - DOUBLING..class).rev())).flatten() {
-                self.pooled.fetch_sub(replaced.size, Relaxed);
-            }
-            // The cap on all that is held. It leaves room for a step whose sizes peak at different times.
-            self.shrink_to((peak - needed) + peak / 2 + (16 << 20));
+            let needed = self.live.load(Relaxed) + size;
+            let peak = self.peak.load(Relaxed).max(needed);
+            self.shrink_to(most_held(peak) - needed);
             self.misses.fetch_add(1, Relaxed);
             let buffer = create().or_else(|_| {
                 self.shrink_to(0);
@@ -136,7 +132,6 @@ impl<B> Pool<B> {
     /// Within a class, the lowest rank is lent first.
     pub fn give_ranked(&self, buffer: B, Lease { size, capacity }: Lease, rank: u64) {
         self.live.fetch_sub(size, Relaxed);
-        self.surplus.fetch_sub(capacity - size, Relaxed);
         if let Some(mut classes) = self.classes() {
             let class = class_number(capacity);
             if classes.len() <= class {
@@ -161,6 +156,13 @@ impl<B> Pool<B> {
         }
     }
 
+    /// Releases every idle buffer of these sizes.
+    pub fn release(&self, sizes: RangeInclusive<usize>) {
+        let Some(mut classes) = self.classes() else { return };
+        let wanted = classes.iter_mut().take(class_number(*sizes.end()) + 1).skip(class_number(*sizes.start()));
+        self.pooled.fetch_sub(wanted.flat_map(|class| class.drain(..)).map(|idle| idle.size).sum(), Relaxed);
+    }
+
     pub fn reset_peak(&self) {
         self.peak.store(self.live.load(Relaxed), Relaxed);
     }
@@ -183,7 +185,7 @@ mod tests {
     #[test]
     fn classes_fit_waste_little_and_have_their_own_numbers() {
         let sizes: Vec<_> = (256..100_000).map(|bytes| (bytes, size_class(bytes))).collect();
-        assert!(sizes.iter().all(|&(bytes, size)| bytes <= size && size <= bytes + bytes / 8));
+        assert!(sizes.iter().all(|&(bytes, size)| bytes <= size && size <= bytes + (bytes / 32).max(31)));
         assert!(sizes.windows(2).all(|w| (w[0].1 == w[1].1) == (class_number(w[0].1) == class_number(w[1].1))));
     }
 
@@ -195,20 +197,6 @@ mod tests {
         assert_eq!(pool.take(1 << 20, || Ok(())).unwrap().1.capacity, 1 << 20);
         assert_eq!(pool.take(2 << 20, || Ok(())).unwrap().1.capacity, 3 << 20);
         assert_eq!((pool.stats().live_bytes, pool.stats().pooled_bytes), (3 << 20, 1 << 20));
-    }
-
-    #[test]
-    fn passes_of_changing_lengths_share_one_set_of_buffers() {
-        let pool = Pool::new();
-        let ((), _weights) = pool.take(512 << 20, || Ok(())).unwrap();
-        for tokens in [140, 170, 256, 200, 110, 230, 90, 256] {
-            let widths = [576, 576, 192, 1536].repeat(60).into_iter();
-            let leases: Vec<_> =
-                widths.map(|width| pool.take(size_class(4 * tokens * width), || Ok(())).unwrap()).collect();
-            leases.into_iter().for_each(|((), lease)| pool.give((), lease));
-        }
-        let stats = pool.stats();
-        assert!(stats.live_bytes + stats.pooled_bytes <= stats.peak_bytes * 11 / 10);
     }
 
     #[test]

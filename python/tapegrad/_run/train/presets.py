@@ -49,8 +49,8 @@ FINE_TUNING = Recipe(
     },
     room=2e9,
 )
-# A CPU's products run at their full speed on this many tokens, so a longer pass of fine-tuning only takes more memory.
-PASS_TOKENS = 256
+# A CPU's products run at nearly their full speed on this many tokens, so a longer pass of fine-tuning only takes more memory.
+PASS_TOKENS = 192
 # An adapter starts from nothing and has few weights, so it takes a higher rate.
 LORA_LR = 5e-4
 # DPO's loss sums over an answer's tokens, and only a small move from the reference is wanted.

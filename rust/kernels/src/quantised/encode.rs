@@ -122,7 +122,9 @@ impl<const N: usize> Groups<N> {
             // The range reaches one further below zero than above.
             [lowest, _] => ([0.0; SET], lanes(|g| extreme(of(g))), lowest),
         };
-        let mut best = Fit::NONE;
+        // Equal weights have no line through them.
+        let reaching = lanes(|g| spans[g] / steps);
+        let mut best = self.judged(&self.levels(reaching, offsets), reaching, offsets);
         for stretch in -6..=6 {
             let scales = lanes(|g| spans[g] / (steps + stretch as f32 / 6.0));
             best.improve(self.regression(&self.levels(scales, offsets)));

@@ -111,7 +111,7 @@ impl<'a> Blocks<'a> {
     pub fn decode_rows(&self, choose: impl Fn(usize) -> usize + Sync, out: &mut [f32]) {
         let (width, per_task) = (self.shape[1], (4 * GRAIN).div_ceil(self.shape[1]));
         for_parts([(out, per_task * width)], |task, [out]| {
-            for (row, to) in (task * per_task..).map(&choose).zip(out.chunks_exact_mut(width)) {
+            for (to, row) in out.chunks_exact_mut(width).zip((task * per_task..).map(&choose)) {
                 dispatch!(A => self.decode::<A>(row..row + 1, &(0..width), to));
             }
         });
