@@ -18,6 +18,8 @@ class Hub(ThreadingHTTPServer):
         self.address = f"http://127.0.0.1:{self.server_port}"
         # A (name, revision) has its commit, files and card. `busy` has the statuses to give first, by part of a path.
         self.revisions, self.busy, self.fetched, self.asked = {}, {}, [], 0
+        # The bytes that were sent as parts of files.
+        self.ranged = 0
 
     def push(self, name, folder, card=None, tag="main"):
         files = {
@@ -56,6 +58,9 @@ class _Handler(BaseHTTPRequestHandler):
         if file:
             if (data := files.get(unquote(file[3]))) is None:
                 return self._reply(404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
+            if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+                hub.ranged += len(part := data[int(wanted[1]) : int(wanted[2]) + 1])
+                return self._reply(206, part)
             hub.fetched += [unquote(file[3])] if self.command == "GET" else []
             return self._reply(200, data, X_Repo_Commit=commit, ETag=f'"{hashlib.sha1(data).hexdigest()}"')
         if api[2] != "tree":

@@ -11,6 +11,7 @@ import pytest
 from huggingface_hub import constants
 from huggingface_hub.hf_api import api
 
+import gguf_files
 import tapegrad as tg
 from data_helpers import corpus_of, write
 from hub_server import Hub
@@ -18,6 +19,7 @@ from language.test_data_columns import saved
 from tapegrad._language.data import DataOptions, prepare
 from tapegrad._language.models import export as _export
 from tapegrad._language.models.bundle import open_bundle
+from tapegrad._language.models.opening import open_source
 from tapegrad._run.cli import main
 from tapegrad._support.errors import InputError
 from tapegrad.models import load
@@ -92,6 +94,47 @@ def test_an_unsupported_or_unknown_model_is_refused_before_its_weights_are_fetch
     assert "'mamba'" in refusal(capsys, "sample", "owner/model")
     assert hub.fetched == ["config.json"]
     assert "the hub answered 404" in refusal(capsys, "sample", "owner/typo")
+
+
+def push_gguf(hub, **where):
+    """Gives the commit, and the logits of each file's model."""
+    logits = {}
+    for name in ("m-Q4_K_M", "m-UD-Q4_K_M", "m-Q4_K", "mmproj-F16", "F16/m-F16"):
+        model, *contents = gguf_files.random_model("llama 3")
+        logits[name] = model(IDS)
+        gguf_files.save_split(f"repo/{name}", *contents) if "/" in name else gguf_files.save(f"repo/{name}.gguf", *contents)
+    return hub.push("owner/m", "repo", **where), logits
+
+
+def test_a_gguf_file_is_named_by_its_path_or_its_quantisation(hub, capsys):
+    _, old = push_gguf(hub, tag="v1")
+    _, new = push_gguf(hub)
+    for name, expected in {
+        "owner/m/m-Q4_K.gguf": new["m-Q4_K"],
+        "owner/m:q4_k": new["m-Q4_K"],
+        "hf.co/owner/m:Q4_K_M": new["m-Q4_K_M"],
+        "owner/m:UD-Q4_K_M@v1": old["m-UD-Q4_K_M"],
+        "owner/m/F16/m-F16-00002-of-00003.gguf@v1": old["F16/m-F16"],
+        "owner/m:F16": new["F16/m-F16"],
+    }.items():
+        assert tg.allclose(load(name)(IDS), expected, atol=1e-4), name
+    for name in ("owner/m", "owner/m:Q8_0", "owner/m/typo.gguf"):
+        said = refusal(capsys, "sample", name)
+        assert "\n  owner/m/m-Q4_K_M.gguf\n" in said and "mmproj" not in said and "00002" not in said
+    hub.busy = {"/": [503] * 99}
+    assert tg.allclose(load("owner/m:F16")(IDS), new["F16/m-F16"], atol=1e-4)
+
+
+def test_a_gguf_file_is_described_by_its_header_and_then_keeps_to_its_commit(hub, monkeypatch):
+    monkeypatch.setattr("tapegrad._support.hub._RANGE_BYTES", 4096)
+    commit, logits = push_gguf(hub)
+    source = open_source("owner/m:Q4_K_M", weights=False)
+    assert (source.location, source.revision, source.config.width) == ("owner/m/m-Q4_K_M.gguf", commit, 64)
+    assert not hub.fetched and hub.ranged <= 3 * 4096
+    push_gguf(hub)
+    assert tg.allclose(load(pinned := f"{source.location}@{commit}")(IDS), logits["m-Q4_K_M"], atol=1e-4)
+    asked = hub.asked
+    assert tg.allclose(load(pinned)(IDS), logits["m-Q4_K_M"], atol=1e-4) and hub.asked == asked
 
 
 def test_a_cache_that_has_only_the_weights_gains_the_tokenizer(hub):
