@@ -32,7 +32,9 @@ def record(name=b"w", dimensions=(8,), kind=0, offset=0):
 
 
 def file(keys=(), records=(), data=bytes(256), version=3, counts=None, alignment=32):
-    header = b"GGUF" + struct.pack("<IQQ", version, *(counts or (len(records), len(keys)))) + b"".join([*keys, *records])
+    header = (
+        b"GGUF" + struct.pack("<IQQ", version, *(counts or (len(records), len(keys)))) + b"".join([*keys, *records])
+    )
     return header + bytes(-len(header) % alignment) + data
 
 

@@ -8,9 +8,9 @@ import tapegrad as tg
 from gguf_files import IDS, random_model, save, save_split
 from gguf_rows import ROWS, options_of
 from helpers import assert_close
+from tapegrad._language.models.bundle import open_for_tuning
 from tapegrad._language.models.gguf.container import read
 from tapegrad._language.models.gguf.families import describe, understand
-from tapegrad._language.models.bundle import open_for_tuning
 from tapegrad._language.models.lora import Lora
 from tapegrad._language.models.native import Native
 from tapegrad._language.models.opening import generation_of, open_source
@@ -45,7 +45,9 @@ def test_an_adapters_matrices_are_arranged_as_their_product_is(row):
 
 def test_llamas_halves_are_interleaved_and_gemmas_norms_hold_their_scale():
     model, _, tensors = random_model("llama")
-    assert tg.equal(tensors["blk.1.attn_k.weight"][32:36], model.model.layers[1].self_attn.k_proj.weight[[32, 48, 33, 49]])
+    assert tg.equal(
+        tensors["blk.1.attn_k.weight"][32:36], model.model.layers[1].self_attn.k_proj.weight[[32, 48, 33, 49]]
+    )
     model, _, tensors = random_model("gemma3")
     assert tg.equal(tensors["blk.0.attn_q_norm.weight"], model.model.layers[0].self_attn.q_norm.weight + 1)
 
@@ -67,6 +69,15 @@ def test_tensors_that_a_file_fuses_or_adds_for_drafting_make_the_same_model(tmp_
         tensors[f"blk.{fused}.weight"] = tg.cat([tensors.pop(f"blk.{part}.weight") for part in parts], axis)
     metadata |= {"qwen35moe.block_count": 3, "qwen35moe.nextn_predict_layers": 1}
     tensors["blk.2.nextn.enorm.weight"] = tg.ones(64)
+    assert_close(load(save(tmp_path / "a.gguf", metadata, tensors))(IDS), model(IDS))
+
+
+@pytest.mark.parametrize("row", ["llama with biases", "gemma4"])
+def test_options_that_follow_from_a_files_tensors_survive_their_fusing(row, tmp_path):
+    model, metadata, tensors = random_model(row)
+    for label in [label for label in tensors if ".attn_v." in label]:
+        parts = [tensors.pop(label.replace("attn_v", f"attn_{part}")) for part in "qkv"]
+        tensors[label.replace("attn_v", "attn_qkv")] = tg.cat(parts)
     assert_close(load(save(tmp_path / "a.gguf", metadata, tensors))(IDS), model(IDS))
 
 
@@ -138,7 +149,10 @@ def test_what_a_file_holds_and_is_not_honoured_is_refused_by_name(row, changes, 
         load(save(tmp_path / "a.gguf", metadata, tensors))
 
 
-@pytest.mark.parametrize("row", ["llama 3", "ministral3", "granite", "phi3, partial LongRoPE", "gemma3", "gemma4", "lfm2_moe", "qwen3_5", "gpt2"])
+@pytest.mark.parametrize(
+    "row",
+    ["llama 3", "ministral3", "granite", "phi3, partial LongRoPE", "gemma3", "gemma4", "lfm2_moe", "qwen3_5", "gpt2"],
+)
 def test_an_absurd_value_of_any_key_is_no_crash(row):
     _, metadata, tensors = random_model(row)
     metadata = {key: np.array(value) if isinstance(value, list) else value for key, value in metadata.items()}

@@ -102,7 +102,9 @@ def push_gguf(hub, **where):
     for name in ("m-Q4_K_M", "m-UD-Q4_K_M", "m-Q4_K", "mmproj-F16", "F16/m-F16"):
         model, *contents = gguf_files.random_model("llama 3")
         logits[name] = model(IDS)
-        gguf_files.save_split(f"repo/{name}", *contents) if "/" in name else gguf_files.save(f"repo/{name}.gguf", *contents)
+        gguf_files.save_split(f"repo/{name}", *contents) if "/" in name else gguf_files.save(
+            f"repo/{name}.gguf", *contents
+        )
     return hub.push("owner/m", "repo", **where), logits
 
 

@@ -39,7 +39,7 @@ class Description:
         **{"expert_group_count": (0, 1), "expert_group_used_count": (0, 1), "expert_weights_scale": (1, 0)},
         **{"rope.scaling.yarn_ext_factor": (1,), "rope.scaling.yarn_truncate": (True,)},
     }
-    idle: ClassVar[tuple[str, ...]] = ("vocab_size", "tensor_data_layout", "rope.scaling.finetuned")
+    idle: ClassVar[tuple[str, ...]] = ("vocab_size", "tensor_data_layout", "rope.scaling.finetuned", "vision.", "mm.")
     # The file's names for modules, or for single parameters, outside the blocks and inside one.
     outer: ClassVar[dict[str, str]]
     inner: ClassVar[dict[str, str]]

@@ -157,7 +157,7 @@ class Gemma4(Gemma):
             raise facts.refuse(_PATTERN, "it must have a sliding layer, and end with a full one")
         local, whole = groups[sliding.index(True)], groups[-1]
         # Where a full layer has no matrix for the values, its keys' gives them.
-        shares = f"blk.{sliding.index(False)}.attn_v.weight" not in facts.shapes
+        shares = not any(f"blk.{sliding.index(False)}.attn_{each}.weight" in facts.shapes for each in ("v", "qkv"))
         if groups != [local if each else whole for each in sliding] or (local != whole and not shares):
             raise facts.refuse(KV_HEADS)
         sizes = {"num_key_value_heads": local, "num_global_key_value_heads": whole if shares else None}

@@ -6,7 +6,7 @@ from ...architecture import Options
 from ...layers.rope import ORIGINAL
 from ._description import WINDOW, DecoderDescription
 from ._facts import Facts
-from ._rope import DIVISORS, LONG, SHORT
+from ._rope import DIVISORS, LONG, ORIGINAL_KEY, SHORT
 
 _GROWTH = "attention.temperature_scale"
 
@@ -15,7 +15,7 @@ class Llama(DecoderDescription):
     """Mistral 7B too, without its window."""
 
     name, model_types = "llama", ("llama", "mistral", "ministral")
-    flags: ClassVar = {"attention_bias": "attn_q.bias", "mlp_bias": "ffn_up.bias"}
+    flags: ClassVar = {"attention_bias": "attn_output.bias", "mlp_bias": "ffn_up.bias"}
     rope_tensors, interleaves = (DIVISORS, LONG, SHORT), True
 
 
@@ -88,4 +88,4 @@ class Phi3(DecoderDescription):
         return options | {ORIGINAL: rope.get(ORIGINAL, options["max_position_embeddings"])}
 
     def write(self, config: Any) -> dict[str, Any]:
-        return super().write(config) | {WINDOW: 0}
+        return super().write(config) | {WINDOW: 0, ORIGINAL_KEY: config.original_max_position_embeddings}
