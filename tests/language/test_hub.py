@@ -127,6 +127,12 @@ def test_a_gguf_file_is_named_by_its_path_or_its_quantisation(hub, capsys):
     assert tg.allclose(load("owner/m:F16")(IDS), new["F16/m-F16"], atol=1e-4)
 
 
+def test_an_unsupported_gguf_file_is_refused_before_it_is_fetched(hub, capsys):
+    gguf_files.save("repo/m-Q8_0.gguf", {"general.architecture": "mamba"}, {})
+    hub.push("owner/m", "repo")
+    assert "'mamba' is not read from GGUF" in refusal(capsys, "sample", "owner/m:Q8_0") and not hub.fetched
+
+
 def test_a_gguf_file_is_described_by_its_header_and_then_keeps_to_its_commit(hub, monkeypatch):
     monkeypatch.setattr("tapegrad._support.hub._RANGE_BYTES", 4096)
     commit, logits = push_gguf(hub)

@@ -17,10 +17,12 @@ peer_library("gguf")
 
 # Rows of whole K blocks. transformers takes a head's size from the width.
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64}
+# It reads none of these from a file, and takes its defaults.
+GEMMA = {"head_dim": 256, "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50, "final_logit_softcapping": 30}
 
 
 def quantised(row, kind, folder):
-    _, metadata, tensors = random_model(row, **WIDE, **({"query_pre_attn_scalar": 64} if "gemma" in row else {}))
+    _, metadata, tensors = random_model(row, **WIDE | (GEMMA if row == "gemma2" else {}))
     tensors = {label: each / 3 if each.ndim > 1 else each for label, each in tensors.items()}
     metadata |= {"general.name": row, "tokenizer.ggml.model": "none"}
     quantize(save(folder / "whole.gguf", metadata, tensors), path := folder / "model.gguf", kind)

@@ -176,14 +176,23 @@ def _open_folder(location: str, revision: str | None, folder: Path, search: _Sea
     return Source(location, revision, folder, architecture, weights, origin)
 
 
-def _open_gguf(location: str, revision: str | None, search: _Search) -> Source:
-    location, revision, path, contents = _finding.find(location, revision, search.weights)
+def _model_of(found: _finding.Found) -> tuple[Pretrained, dict[str, Weight]]:
     try:
-        architecture, weights = model_in(contents)
+        return model_in(found.contents)
+    except InputError:
+        raise
     except ValueError as error:
-        raise InputError(f"cannot load {location}: {error}") from None
+        raise InputError(f"cannot load {found.location}: {error}") from None
+
+
+def _open_gguf(location: str, revision: str | None, search: _Search) -> Source:
     if search.moved is not None:
         raise InputError(f"{location} holds a whole model and not a LoRA adapter, so it takes no --base")
+    # An unsupported model is refused by its header, before its weights are fetched.
+    architecture, weights = _model_of(found := _finding.find(location, revision, weights=False))
+    if search.weights and not found.path.is_file():
+        architecture, weights = _model_of(found := _finding.find(location, revision, weights=True))
+    location, revision, path, contents = found
     origin = {"transformers": architecture.options, "gguf": {"source": location, "revision": revision}}
     origin |= {"generation": generation_in(contents.metadata)}
     return Source(location, revision, path, architecture, weights, origin)

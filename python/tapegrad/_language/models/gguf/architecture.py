@@ -92,6 +92,8 @@ def _significant(shape: Any) -> list[int]:
 def _shaped(label: str, entry: Entry, shape: tuple[int, ...]) -> Entry:
     if _significant(entry.shape) != _significant(shape):
         raise ValueError(f"{label} has the shape {tuple(entry.shape)}, but its metadata implies {shape}")
+    if entry.dtype is None and len(shape) == 1:
+        raise ValueError(f"{label} is a vector, and cannot be {entry.type_name}")
     return entry.part(0, shape)
 
 
@@ -104,8 +106,6 @@ def _unfused(tensors: dict[str, Entry], places: dict[str, Place]) -> Iterator[tu
             continue
         shapes, first = [places[each].shape for each in labels], 0
         entry = _shaped(label, entry, (sum(shape[0] for shape in shapes), *shapes[0][1:]))
-        if entry.dtype is None and len(entry.shape) == 1:
-            raise ValueError(f"{label} is a vector, and cannot be {entry.type_name}")
         for each, shape in zip(labels, shapes, strict=True):
             yield each, entry.part(first, shape)
             first += math.prod(shape)

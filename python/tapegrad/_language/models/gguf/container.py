@@ -212,4 +212,4 @@ def read(path: FilePath) -> Contents:
     names = parts_of(os.fspath(path))
     if len(names) > 1 and (missing := [name for name in names if not Path(name).is_file()]):
         raise InputError(f"cannot load {path}: it is one of {len(names)} parts, and {missing[0]} is missing")
-    return join(names, lambda name: File(name, Path(name).open("rb")))  # noqa: SIM115
+    return join(names, lambda name: File(name, Path(name).open("rb")))

@@ -99,7 +99,7 @@ def understand(
 
 
 def _written(description: Description, config: Any, places: list[Place], context: int) -> tuple[Described, Understood]:
-    written = description.write(config) | {"context_length": context}
+    written: dict[str, Any] = description.write(config) | {"context_length": context}
     extras = {label: values for label, values in written.items() if label.endswith(".weight")}
     metadata = {f"{description.name}.{key}": value for key, value in written.items() if key not in extras}
     metadata = {"general.architecture": description.name} | metadata

@@ -15,6 +15,7 @@ from ._rope import read_rope, write_rope
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 KV_HEADS, WINDOW = "attention.head_count_kv", "attention.sliding_window"
+_LARGEST_HEAD = 1024
 _IN_A_BLOCK = re.compile(r"(?:layers|h)\.(\d+)\.(.*)")
 
 
@@ -118,6 +119,8 @@ class DecoderDescription(Description):
         options = super().read(facts)
         width, heads = options["hidden_size"], options["num_attention_heads"]
         size = facts.get("attention.key_length", int, width // max(heads, 1))
+        if not 0 < size <= _LARGEST_HEAD:
+            raise facts.refuse("attention.key_length", f"a head has 1 to {_LARGEST_HEAD} elements, not {size}")
         if facts.get("attention.value_length", int, width // max(heads, 1)) != size:
             raise facts.refuse("attention.value_length", f"the keys have {size}")
         if self.heads_fill_width and size * heads != width:

@@ -65,7 +65,7 @@ class Granite(Llama):
     defaults: ClassVar = {"residual_scale": 0.0, "embedding_scale": 0.0, "attention.scale": 0.0}
     # Here that key turns RoPE off. Granite 4's dense models have the keys of the layers that they lack.
     neutral: ClassVar = Llama.neutral | {"rope.scaling.finetuned": (True,)}
-    idle = (*Llama.idle, "ssm.")
+    idle: ClassVar[tuple[str, ...]] = (*Llama.idle, "ssm.")
 
     def read(self, facts: Facts) -> Options:
         options = super().read(facts)

@@ -55,7 +55,7 @@ class Qwen35(DecoderDescription):
     }
 
     def read(self, facts: Facts) -> Options:
-        options = {"partial_rotary_factor": 1.0} | super().read(facts)
+        options: Options = {"partial_rotary_factor": 1.0} | super().read(facts)
         # llama.cpp has one epsilon for the norms and for the lengths of the delta rule's keys.
         if not math.isclose(options["rms_norm_eps"], 1e-6):
             raise facts.refuse("attention.layer_norm_rms_epsilon", "it must be 1e-06")
