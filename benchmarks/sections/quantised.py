@@ -30,7 +30,11 @@ def measure_speed(bench: Bench) -> Measurements:
 def report_speed(found: Measurements) -> list[Table]:
     def rows(case: str, heading: str, show) -> list[dict[str, str]]:
         return [
-            {"Weights": name, heading: spread(list(map(show, each["seconds"]))), "Peak MB": figure(each["peak_mb"] or 0)}
+            {
+                "Weights": name,
+                heading: spread(list(map(show, each["seconds"]))),
+                "Peak MB": figure(each["peak_mb"] or 0),
+            }
             for name, each in found[case].items()
         ]
 

@@ -131,10 +131,12 @@ def test_the_mix_is_llama_cpps():
     shapes = {"token_embd.weight": (64, 256), "output_norm.weight": (256,), "blk.0.ffn_gate_inp.weight": (4, 256)}
     for layer in range(16):
         shapes |= {f"blk.{layer}.{name}.weight": (64, 256) for name in ("attn_q", "attn_v", "ffn_down")}
+        shapes[f"blk.{layer}.attn_v.bias"] = (64,)
     types, finer = mix("q4_k_m", shapes), (0, 1, 4, 7, 10, 13, 14, 15)
     expected = {"token_embd.weight", *(f"blk.{at}.{name}.weight" for at in finer for name in ("attn_v", "ffn_down"))}
     assert {name for name in types if types[name] == "Q6_K"} == expected
-    assert {name for name in types if types[name] == "F32"} == {"output_norm.weight", "blk.0.ffn_gate_inp.weight"}
+    exact = {name for name in types if types[name] == "F32" and not name.endswith(".bias")}
+    assert exact == {"output_norm.weight", "blk.0.ffn_gate_inp.weight"}
     for columns, expected in ((256, ["Q4_K", "Q6_K"]), (576, ["Q5_0", "Q8_0"]), (48, ["F16", "F16"])):
         untied = dict.fromkeys(["token_embd.weight", "output.weight"], (8, columns))
         assert list(mix("q4_k_m", untied).values()) == expected

@@ -118,7 +118,7 @@ class QuantisedMatrix(Parameter):
         return described(self) == described(other) and all(a.words.cpu().equal(b.words.cpu()) for a, b in pairs)
 
     @classmethod
-    def __torch_function__(  # type: ignore[override]
+    def __torch_function__(
         cls,
         func: Callable[..., Any],
         types: Sequence[type],

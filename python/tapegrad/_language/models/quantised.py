@@ -24,7 +24,7 @@ _FLOATS = {"F32": _core.float32, "F16": _core.float16, "BF16": _core.bfloat16}
 _PIECE_ELEMENTS = 2**20
 # Small matrices on which much depends.
 _EXACT = re.compile(r"_norm\.|ffn_gate_inp|position_embd|per_layer_model_proj|conv1d|shortconv\.conv\.")
-_VALUES = re.compile(r"\.attn_(v|qkv)\.")
+_VALUES = re.compile(r"\.attn_(v|qkv)\.weight")
 # For rows that are no whole number of blocks.
 _FALLBACKS = {"Q4_K": "Q5_0", "Q6_K": "Q8_0", "Q5_0": "F16", "Q8_0": "F16"}
 # From a `Transformer`'s words to GGUF's, as far as the mix tells names apart.
