@@ -6,12 +6,11 @@ import pickle
 from pathlib import Path
 
 import pytest
+
+import tapegrad as tg
 from family_rows import options_of, random_model
 from helpers import assert_close
 from runs import outcome
-from tiny_models import TEXT_CODEC, random_ids, refusal, stir
-
-import tapegrad as tg
 from tapegrad import _core
 from tapegrad._language.models import head
 from tapegrad._language.models.opening import open_source
@@ -20,6 +19,7 @@ from tapegrad._run.cli import main
 from tapegrad._run.train import workload
 from tapegrad._serialization.files import save_for_pytorch
 from tapegrad.nn._quantised import Part, QuantisedMatrix
+from tiny_models import TEXT_CODEC, random_ids, refusal, stir
 
 WIDE = {"hidden_size": 32, "intermediate_size": 256, "num_hidden_layers": 2}
 CHANGES = {

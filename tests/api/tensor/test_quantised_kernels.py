@@ -3,9 +3,9 @@
 import gguf
 import numpy as np
 import pytest
-from helpers import assert_close, leaf, normal
 
 import tapegrad as tg
+from helpers import assert_close, leaf, normal
 from tapegrad import _core
 
 FORMATS = _core.Quantised.formats()
@@ -46,7 +46,7 @@ def check_product(rng, format, tokens, rows, columns, device, biased=True):
 
 
 def test_the_formats_are_ggmls():
-    assert FORMATS == {name: gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]] for name in SCALES}
+    assert {name: gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]] for name in SCALES} == FORMATS
     with pytest.raises(ValueError, match="IQ2_XXS is not supported"):
         _core.Quantised("IQ2_XXS", 1, 256)
 
