@@ -24,7 +24,7 @@ GEMMA = {"head_dim": 256, "query_pre_attn_scalar": 256, "attn_logit_softcapping"
 def quantised(row, kind, folder):
     _, metadata, tensors = random_model(row, **WIDE | (GEMMA if row == "gemma2" else {}))
     tensors = {label: each / 3 if each.ndim > 1 else each for label, each in tensors.items()}
-    metadata |= {"general.name": row, "tokenizer.ggml.model": "none"}
+    metadata |= {"general.name": row, "tokenizer.ggml.model": "none", "tokenizer.ggml.padding_token_id": 0}
     quantize(save(folder / "whole.gguf", metadata, tensors), path := folder / "model.gguf", kind)
     return path
 

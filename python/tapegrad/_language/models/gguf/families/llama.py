@@ -14,7 +14,8 @@ _GROWTH = "attention.temperature_scale"
 class Llama(DecoderDescription):
     """Mistral 7B too, without its window."""
 
-    name, model_types = "llama", ("llama", "mistral", "ministral")
+    name = "llama"
+    model_types: ClassVar[tuple[str, ...]] = ("llama", "mistral", "ministral")
     flags: ClassVar = {"attention_bias": "attn_output.bias", "mlp_bias": "ffn_up.bias"}
     rope_tensors, interleaves = (DIVISORS, LONG, SHORT), True
 
@@ -65,7 +66,7 @@ class Granite(Llama):
     defaults: ClassVar = {"residual_scale": 0.0, "embedding_scale": 0.0, "attention.scale": 0.0}
     # Here that key turns RoPE off. Granite 4's dense models have the keys of the layers that they lack.
     neutral: ClassVar = Llama.neutral | {"rope.scaling.finetuned": (True,)}
-    idle: ClassVar[tuple[str, ...]] = (*Llama.idle, "ssm.")
+    idle = (*Llama.idle, "ssm.")
 
     def read(self, facts: Facts) -> Options:
         options = super().read(facts)
