@@ -19,6 +19,7 @@ from language.test_data_columns import saved
 from tapegrad._language.data import DataOptions, prepare
 from tapegrad._language.models import export as _export
 from tapegrad._language.models.bundle import open_bundle
+from tapegrad._language.models.gguf.finding import _header
 from tapegrad._language.models.opening import open_source
 from tapegrad._run.cli import main
 from tapegrad._support.errors import InputError
@@ -47,6 +48,7 @@ def hub(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+    _header.cache_clear()
 
 
 def test_a_lora_run_keeps_to_its_commit_and_needs_no_network(hub, monkeypatch):
@@ -105,6 +107,7 @@ def push_gguf(hub, **where):
         gguf_files.save_split(f"repo/{name}", *contents) if "/" in name else gguf_files.save(
             f"repo/{name}.gguf", *contents
         )
+    Path("repo/.gitattributes").write_text("*.gguf filter=lfs")
     return hub.push("owner/m", "repo", **where), logits
 
 
@@ -138,7 +141,7 @@ def test_a_gguf_file_is_described_by_its_header_and_then_keeps_to_its_commit(hub
     commit, logits = push_gguf(hub)
     source = open_source("owner/m:Q4_K_M", weights=False)
     assert (source.location, source.revision, source.config.width) == ("owner/m/m-Q4_K_M.gguf", commit, 64)
-    assert not hub.fetched and hub.ranged <= 3 * 4096
+    assert hub.fetched == [".gitattributes"] and 0 < hub.ranged <= 3 * 4096
     push_gguf(hub)
     assert tg.allclose(load(pinned := f"{source.location}@{commit}")(IDS), logits["m-Q4_K_M"], atol=1e-4)
     asked = hub.asked

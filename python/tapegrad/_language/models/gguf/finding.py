@@ -16,6 +16,7 @@ from .entry import File
 _FILE = r"(?:/\w[\w.+-]*)*/\w[\w.+-]*\.(?i:gguf)"
 _ON_THE_HUB = re.compile(rf"(?:hf\.co/)?((\w[\w.-]*)/\w[\w.-]*)(?:({_FILE})|:([\w.-]+))(?:@([\w./-]+))?", re.ASCII)
 _MOST_CHOICES = 40
+_ALWAYS_THERE = ".gitattributes"
 
 
 class Found(NamedTuple):
@@ -95,15 +96,14 @@ def _from_the_hub(location: str, revision: str | None, weights: bool) -> Found:
     file = parts_of(_choose(name, file, tag, files := [each.rfilename for each in info.siblings or ()]))[0]
     if missing := [part for part in parts_of(file) if part not in files]:
         raise InputError(f"{name} on the hub lacks {missing[0]}, which is a part of that model")
-    if not weights:
-        kept = _cached(repository, file, info.sha)
-        return kept or Found(f"{name}/{file}", info.sha, Path(os.devnull), _header(repository, file, info.sha))
-    # Asked for by its branch, it is found under that name when there is no network.
-    first = repository.download(file, revision)
-    commit = first.parents[file.count("/")].name
-    for part in parts_of(file)[1:]:
-        repository.download(part, commit)
-    return Found(f"{name}/{file}", commit, first, read(first))
+    # The cache learns a branch's commit from a download by that name, and then serves it when there is no network.
+    if _ALWAYS_THERE in files:
+        repository.download(_ALWAYS_THERE, revision)
+    if weights:
+        first, *_ = [repository.download(part, info.sha) for part in parts_of(file)]
+        return Found(f"{name}/{file}", info.sha, first, read(first))
+    kept = _cached(repository, file, info.sha)
+    return kept or Found(f"{name}/{file}", info.sha, Path(os.devnull), _header(repository, file, info.sha))
 
 
 def resolved(path: Path) -> Path:
