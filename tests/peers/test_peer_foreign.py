@@ -171,11 +171,11 @@ def test_a_run_resumes_exactly_and_a_dry_run_needs_no_weights(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     base = publish("mixtral", tmp_path / "base")
     Path("train.txt").write_text("the cat sat on the mat\n" * 40)
-    train = "train train.txt --from base --context 16 --batch-size 4 --lora-rank 2 --dropout 0.1 --device cpu --steps 4"
-    assert main(f"{train} --out run --save-every 2 --keep 2".split()) == 0
+    train = "train train.txt --from base --context 16 --batch-size 4 --lora-rank 2 --lora-dropout 0.1 --device cpu --steps 4"
+    assert main(f"{train} --out run --checkpoint-every 2".split()) == 0
     whole = tg.models.load("run")(ids := random_ids())
-    min(Path("run").glob("step-*")).replace("run/checkpoint.safetensors")
-    assert not tg.equal(tg.models.load("run")(ids), whole)
+    # It then goes on from the checkpoint before.
+    Path("run/checkpoint.safetensors").write_bytes(b"damaged")
     assert main(["train", "--out", "run", "--resume"]) == 0
     assert tg.equal(tg.models.load("run")(ids), whole)
     count = peer(base).num_parameters()

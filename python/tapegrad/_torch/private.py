@@ -69,7 +69,7 @@ class _Loader(SourceFileLoader):
 class PrivateCopy:
     """Of an installed package, which finds the modules in `views` in place of those of the same names.
 
-    It is told that no optional package is installed, since any of them might bring the real PyTorch with it, and it
+    It is told that no other package is installed, since any of them might bring the real PyTorch with it, and it
     can import no file by its path.
     """
 
@@ -110,7 +110,7 @@ class PrivateCopy:
         return self._name + name.removeprefix(self._package) if _lies_in(name, self._package) else name
 
     def _is_present(self, name: str) -> bool:
-        return name.partition(".")[0] in ("torch", self._package, self._name, *sys.stdlib_module_names)
+        return name.partition(".")[0] in ("torch", self._package, self._name, *self._views, *sys.stdlib_module_names)
 
     def _find(self, name: str, package: str | None = None) -> ModuleSpec | None:
         try:

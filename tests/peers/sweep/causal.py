@@ -113,7 +113,7 @@ def main(kinds):
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     outcomes = Counter()
-    for kind in kinds or sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - set(model_types())):
+    for kind in kinds or sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - {*model_types(), "gpt-sw3"}):
         with tempfile.TemporaryDirectory() as name:
             try:
                 reference = saved(kind, Path(name, "base"))

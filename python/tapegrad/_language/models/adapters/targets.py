@@ -119,7 +119,7 @@ def sites_of(model: nn.Module) -> dict[str, Site]:
         is_in_a_block = any(map(str.isdigit, path.split(".")))
         for parameter, kind, transposed in _matrices(path, layer, role):
             if isinstance(model, LanguageModel):
-                usual = is_in_a_block and role is None and kind != "embedding"
+                usual = is_in_a_block and role is None and kind != "embedding" and "_is_spared" not in vars(layer)
             else:
                 usual = kind == "linear" or parameter != "weight"
             name = path if parameter == "weight" else f"{path}.{parameter}"

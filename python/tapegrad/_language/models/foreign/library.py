@@ -90,9 +90,11 @@ def _grouped_linear(
 def _copy() -> PrivateCopy:
     _check_version()
     import huggingface_hub
+    import tokenizers
 
     offline = View(huggingface_hub, **dict.fromkeys(_FETCHING, _refuse))
-    copy = PrivateCopy("transformers", {"huggingface_hub": offline, "safetensors.torch": _Unused("safetensors.torch")})
+    views = {"huggingface_hub": offline, "tokenizers": tokenizers, "safetensors.torch": _Unused("safetensors.torch")}
+    copy = PrivateCopy("transformers", views)
     copy.module("transformers.utils.hub")._hf_api = _NoApi()
     copy.module("transformers.utils").direct_transformers_import = lambda path: copy.module("transformers")
     copy.module("transformers.utils.logging").set_verbosity_error()

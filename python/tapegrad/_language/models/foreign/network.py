@@ -30,7 +30,7 @@ def without(options: Options, names: re.Pattern[str]) -> Options:
     return {
         name: without(value, names) if isinstance(value, dict) else copy.deepcopy(value)
         for name, value in options.items()
-        if not names.fullmatch(name)
+        if not names.fullmatch(str(name))
     }
 
 
@@ -90,7 +90,19 @@ def hollow(kind: Any, config: Any) -> Any:
         module.__class__ = _NARROW.get(type(module), type(module))
         if _experts_code(module) == "auto":
             module.config._experts_implementation = "grouped_mm"
+    # peft's adapter on these layers of a Mamba mixer would be refused, or be gone around.
+    spared = _bypassed(network) & {"out_proj", "dt_proj"}
+    for path, module in network.named_modules():
+        if path.rpartition(".")[2] in spared:
+            module._is_spared = True
     return network.eval()
+
+
+def _name_of(owner: ast.expr) -> str:
+    if isinstance(owner, ast.Name):
+        # A convolution is never narrow, and any other variable might hold any layer.
+        return owner.id if owner.id in ("self", "conv1d") else ""
+    return getattr(owner, "attr", "")
 
 
 @functools.cache
@@ -105,16 +117,19 @@ def _read_directly(file: str) -> frozenset[str]:
         for node in ast.walk(statement)
         if isinstance(node, ast.Attribute) and node.attr == "weight"
     ]
-    return frozenset(getattr(owner, "attr", "") for owner in owners if getattr(owner, "id", None) != "self")
+    return frozenset(map(_name_of, owners)) - {"self"}
+
+
+def _bypassed(network: nn.Module) -> set[str]:
+    library = transformers()
+    kinds = {base for module in network.modules() for base in type(module).__mro__}
+    files = {inspect.getfile(kind) for kind in kinds if kind.__module__.startswith(f"{library.__name__}.models.")}
+    return {name for file in files for name in _read_directly(file)}
 
 
 def narrow_weights(network: nn.Module) -> set[str]:
     """The matrices that only layers which widen them ever read. Other code would round activations to their type."""
-    library = transformers()
-    kinds = {base for module in network.modules() for base in type(module).__mro__}
-    files = {inspect.getfile(kind) for kind in kinds if kind.__module__.startswith(f"{library.__name__}.models.")}
-    direct = {name for file in files for name in _read_directly(file)}
-    narrow, wide = set[int](), set[int]()
+    direct, narrow, wide = _bypassed(network), set[int](), set[int]()
     for path, module in network.named_modules(remove_duplicate=False):
         widens = type(module) in _NARROW.values() and not direct & {"", path.rpartition(".")[2]}
         rank = 2 if widens else 3 if _experts_code(module) == "grouped_mm" else None
