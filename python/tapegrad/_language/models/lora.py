@@ -88,9 +88,11 @@ def _pair(site: Site, rank: int, initialise: bool) -> tuple[nn.Parameter, nn.Par
     """A and B, drawn as peft draws them."""
     weight, dtype = site.weight, _trained_dtype(site.weight)
     *stack, outputs, inputs = (weight.mT if site.transposed else weight).shape
+    if not initialise:
+        zero = _core.full((), 0, dtype, weight.device)
+        return nn.Parameter(zero.expand(*stack, rank, inputs)), nn.Parameter(zero.expand(*stack, outputs, rank))
     a = _core.full((*stack, rank, inputs), 0, dtype, None)
-    if initialise:
-        nn.init.normal_(a) if site.kind == "embedding" else nn.init.uniform_(a, -(inputs**-0.5), inputs**-0.5)
+    nn.init.normal_(a) if site.kind == "embedding" else nn.init.uniform_(a, -(inputs**-0.5), inputs**-0.5)
     b = _core.full((*stack, outputs, rank), 0, dtype, weight.device)
     return nn.Parameter(a.to(weight.device)), nn.Parameter(b)
 
