@@ -14,9 +14,9 @@ from ...._support.files import write_text
 from ..reading.messages import Message
 from .conversations import Scribe
 from .dialects import CLOSE, OPEN, dialect_of
-from .formats import FORMATS, ChatFormat, PlainFormat, TemplateFormat, before_template, literal
+from .formats import FORMATS, ChatFormat, PlainFormat, TemplateFormat, before_template, quoted
 from .library import LibraryTokenizer, with_special_tokens
-from .pretrained import TOKEN_NAMES, USUAL_ENDS, read_pretrained
+from .pretrained import TOKEN_NAMES, USUAL_ENDS, Pretrained, read_pretrained
 from .simple import ByteTokenizer, CharacterTokenizer
 from .tokenizer import Tokenizer
 from .turns import Turns
@@ -67,11 +67,15 @@ class Codec:
     generation: dict[str, Any] = field(default_factory=dict)  # and its generation_config.json
     system: str | None = None  # for a chat that has no system message
     unlearnt: tuple[str, ...] = ()  # special tokens that the model cannot tell from others, and so cannot write
+    gguf: dict[str, Any] = field(default_factory=dict)  # the rest of a GGUF file's tokenizer, for export
 
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
         """From a Hugging Face folder, or from a tokenizer.json and the files beside it."""
-        found = read_pretrained(folder / "tokenizer.json" if folder.is_dir() else folder)
+        return cls.of(read_pretrained(folder / "tokenizer.json" if folder.is_dir() else folder))
+
+    @classmethod
+    def of(cls, found: Pretrained) -> Self:
         tokenizer: Tokenizer = found.tokenizer
         chat = None
         if template := found.template:
@@ -82,9 +86,10 @@ class Codec:
             tokenizer = _with_specials(tokenizer, _role_tokens(tokenizer, chat))
         return cls(tokenizer, chat, False, tuple(found.stops), found.settings, found.generation)
 
-    def _template(self) -> str:
+    def template(self) -> str:
+        """The chat format with its system message, for other tools."""
         assert self.chat
-        system = literal([{"role": "system", "content": self.system}])
+        system = quoted([{"role": "system", "content": self.system}])
         default = f"{{% if messages[0]['role'] != 'system' %}}{{% set messages = {system} + messages %}}{{% endif %}}"
         return before_template(default if self.system else "", self.chat.jinja())
 
@@ -92,7 +97,7 @@ class Codec:
         """Writes the files from which transformers loads the tokenizer and the chat format."""
         named = {TOKEN_NAMES[role]: spelling for role, spelling in self.tokenizer.roles.items()}
         own = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-        settings = (self.settings or own) | named | ({"chat_template": self._template()} if self.chat else {})
+        settings = (self.settings or own) | named | ({"chat_template": self.template()} if self.chat else {})
         write_text(folder / "tokenizer.json", json.dumps(self.tokenizer.definition(), ensure_ascii=False))
         write_text(folder / "tokenizer_config.json", json.dumps(settings, ensure_ascii=False, indent=2) + "\n")
 
@@ -101,6 +106,7 @@ class Codec:
             **{"tokenizer": self.tokenizer.to_json(), "chat": self.chat.to_json() if self.chat else None},
             **{"answers": self.answers, "stops": list(self.stops), "settings": self.settings},
             **{"generation": self.generation, "system": self.system, "unlearnt": list(self.unlearnt)},
+            **({"gguf": self.gguf} if self.gguf else {}),
         }
 
     @classmethod
@@ -117,6 +123,7 @@ class Codec:
                 dict(stored.get("generation", {})),
                 system and str(system),
                 tuple(map(str, stored.get("unlearnt", ()))),
+                dict(stored.get("gguf", {})),
             )
             return cls(tokenizer, chat, bool(stored["answers"]), stops, dict(stored["settings"]), *rest)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

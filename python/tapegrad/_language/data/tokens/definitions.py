@@ -6,7 +6,7 @@ from typing import Any
 from .tokenizer import added_token
 
 
-def _byte_spellings() -> list[str]:
+def byte_spellings() -> list[str]:
     """GPT-2's printable stand-in for each byte, which the format's ByteLevel steps assume."""
     hidden = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
     return [chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)]
@@ -30,7 +30,7 @@ def character_definition(characters: str, specials: dict[str, int]) -> dict[str,
 
 def byte_level_definition(merges: Sequence[tuple[bytes, bytes]], specials: dict[str, int]) -> dict[str, Any]:
     """A byte's id is its value, and the merges' products follow in order."""
-    spellings = _byte_spellings()
+    spellings = byte_spellings()
     spelt = [["".join(spellings[byte] for byte in half) for half in pair] for pair in merges]
     vocabulary = list(dict.fromkeys([*spellings, *map("".join, spelt)]))
     step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -35,6 +36,11 @@ class ChatFormat(ABC):
 def literal(value: object) -> str:
     """Jinja reads JSON's texts, numbers, lists and objects alike."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def quoted(value: object) -> str:
+    """As `literal`, but a rare control character stands for itself, since llama.cpp's Jinja has no escape for it."""
+    return re.sub(r"\\(?:u(....)|.)", lambda found: chr(int(found[1], 16)) if found[1] else found[0], literal(value))
 
 
 @dataclass(frozen=True)
