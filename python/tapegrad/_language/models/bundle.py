@@ -13,6 +13,8 @@ from ..._support.files import FilePath
 from ..._tensor.arguments import DeviceLike
 from ..data import Codec
 from .architecture import Architecture
+from .gguf import finding as _finding
+from .gguf import tokenizer as _tokenizer
 from .kinds import architecture_of
 from .lora import Lora, attach, is_adapters, lora_of
 from .migrations import as_family
@@ -21,7 +23,7 @@ from .opening import Base, identify, open_source
 from .source import Source
 
 _Codec = TypeVar("_Codec", bound=Codec | None)
-_codecs = weakref.WeakKeyDictionary[LanguageModel, tuple[dict[str, Any], Codec]]()
+_codecs = weakref.WeakKeyDictionary[LanguageModel, tuple[dict[str, Any], Codec | None]]()
 
 
 @dataclass
@@ -53,26 +55,34 @@ class Bundle(Generic[_Codec]):
         } | {key: origin[key] for key in recorded if origin.get(key)}
 
 
-def codec_of(origin: dict[str, Any]) -> Codec:
+def _codec_if_any(origin: dict[str, Any]) -> Codec | None:
     if "codec" in origin:
         return Codec.from_json(origin["codec"])
+    if "gguf" in origin:
+        return _tokenizer.codec_of(_finding.contents_of(**origin["gguf"]).metadata, origin["gguf"]["source"])
     if "folder" not in origin:
-        raise InputError(
-            "this model was trained on token ids, and has no tokenizer. From Python, tg.models.load opens it"
-        )
+        return None
     codec = Codec.from_folder(Path(origin["folder"]))
     # A run knows whether it was trained to answer. Of a folder, only its having a chat format tells.
     return replace(codec, answers=codec.chat is not None)
 
 
+def codec_of(origin: dict[str, Any]) -> Codec:
+    if (codec := _codec_if_any(origin)) is None:
+        raise InputError(
+            "this model was trained on token ids, and has no tokenizer. From Python, tg.models.load opens it"
+        )
+    return codec
+
+
 def own_codec(model: LanguageModel) -> Codec | None:
     """The tokenizer and the chat format that a model came with or was trained with, if any."""
     origin = model._origin
-    if "codec" not in origin and not ("folder" in origin and Path(origin["folder"], "tokenizer.json").exists()):
+    if "codec" not in origin and "folder" in origin and not Path(origin["folder"], "tokenizer.json").exists():
         return None
     # A large tokenizer takes a second to read. Whatever changes a model's origin gives it a new one.
     if model not in _codecs or _codecs[model][0] is not origin:
-        _codecs[model] = origin, codec_of(origin)
+        _codecs[model] = origin, _codec_if_any(origin)
     return _codecs[model][1]
 
 

@@ -254,7 +254,7 @@ def _codec(keys: _Keys, kind: str) -> Codec:
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False, **named}
     stops = [vocabulary[text] for text in ends]
     found = Pretrained(LibraryTokenizer(definition, roles), template, settings, _generation(keys.metadata), stops)
-    codec = replace(Codec.of(found), answers=bool(template and keys.get(_v.ANSWERS, bool)), gguf=_kept(keys))
+    codec = replace(Codec.of(found), answers=bool(template), gguf=_kept(keys))
     return _starting_chats(codec)
 
 

@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 KEY, TEMPLATE, SAMPLING = "tokenizer.ggml.", "tokenizer.chat_template", "general.sampling."
-# A prompt is a question to this model: `Codec.answers`.
-ANSWERS = "tapegrad.answers"
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 # SentencePiece's spelling of a space.
 SPACE = "\u2581"

@@ -1,5 +1,6 @@
 """A tokenizer and its chat format as GGUF metadata, from which llama.cpp gets the same tokens."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 from ....._support.errors import InputError
 from ....data import Codec
 from ....data.tokens.definitions import byte_spellings
-from ....data.tokens.formats import TemplateFormat, before_template, quoted
+from ....data.tokens.formats import TemplateError, TemplateFormat, before_template, quoted
 from ....data.tokens.library import LibraryTokenizer, vocabulary_of
 from ....data.tokens.simple import CharacterTokenizer
 from . import vocabulary as _v
@@ -76,7 +77,9 @@ def _tokens(codec: Codec, definition: dict[str, Any], rows: int) -> tuple[list[s
 
 
 def _prompt(codec: Codec) -> str:
-    return codec.scribe.prompt(_ASKED) if codec.chat else ""
+    with contextlib.suppress(TemplateError):
+        return codec.scribe.prompt(_ASKED) if codec.chat else ""
+    return ""
 
 
 def _unmerged(definition: dict[str, Any], tokens: list[str]) -> int:
@@ -191,7 +194,7 @@ def adds_start(codec: Codec) -> bool:
 def ends_of(codec: Codec) -> list[int]:
     """Where the model stops. First comes the token with which it has learnt to end an answer."""
     learnt = []
-    if codec.chat:
+    if _prompt(codec):
         reply = codec.turns.exchange(_ASKED, {"role": "assistant", "content": "a"}, {}).reply
         learnt = [codec.tokenizer.specials[text] for text in codec.tokenizer.special_pattern.findall(reply)[-1:]]
     return list(dict.fromkeys([*learnt, *sorted(codec.stop_ids)]))
@@ -261,8 +264,6 @@ def metadata_of(codec: Codec, rows: int, general: Mapping[str, Any] = {}) -> tup
         values["general.name"] = name
     if codec.chat:
         values[_v.TEMPLATE] = _template(codec, values)
-    if codec.answers:
-        values[_v.ANSWERS] = True
     if spelt := codec.tokenizer.special_pattern.search(codec.system or ""):
         notes.append(f"the system message spells {spelt[0]!r}, which llama.cpp and Ollama will read as that token")
     return values, notes
