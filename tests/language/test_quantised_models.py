@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+import gguf_rows
 import tapegrad as tg
 from family_rows import options_of, random_model
 from helpers import assert_close
 from runs import outcome
 from tapegrad import _core
 from tapegrad._language.models import head
+from tapegrad._language.models.gguf.container import read
 from tapegrad._language.models.opening import open_source
 from tapegrad._language.models.quantised import formats_in, mix
 from tapegrad._run.cli import main
@@ -200,6 +202,24 @@ def test_parts_of_several_formats_with_their_columns_in_another_order(device):
     assert_close(matrix.linear(x, bias), x @ matrix.T + bias)
     assert tg.cat(list(matrix.pieces())).equal(matrix)
     assert matrix.rows(tg.tensor([5, 0], device=device)).equal(matrix[[5, 0]])
+
+
+def test_a_files_blocks_are_mapped_and_nothing_reaches_the_file():
+    path = gguf_rows.save(Path("model.gguf"), *gguf_rows.random_model("qwen3")[1:], "Q8_0")
+    data, fingerprint = path.read_bytes(), open_source("model.gguf").fingerprint()
+    before = _core.memory_stats(tg.device("cpu"))["live_bytes"]
+    model = tg.models.load(path, frozen=True)
+    matrices = [each for each in model.parameters() if isinstance(each, QuantisedMatrix)]
+    assert _core.memory_stats(tg.device("cpu"))["live_bytes"] - before < sum(each.nbytes for each in matrices) / 4
+    assert not in_blocks(tg.models.load(path))
+    matrices[0].parts[0].words.zero_()
+    assert path.read_bytes() == data
+    assert open_source("model.gguf").first_change(model) == next(iter(in_blocks(model)))
+    with pytest.raises(ValueError, match="quantised already"):
+        tg.models.load(path, quantize="q8_0")
+    at = read(path).tensors["blk.0.ffn_up.weight"].start + 5
+    Path("other.gguf").write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+    assert open_source("other.gguf").fingerprint() != fingerprint == open_source("model.gguf").fingerprint()
 
 
 def train(*flags):

@@ -242,3 +242,8 @@ def test_checkpointing_keeps_less_or_is_refused(tmp_path):
     assert held(model, True) < held(model, False) / 2
     with pytest.raises(ValueError, match="do not allow activation checkpointing"):
         held(tg.models.load(publish("openai-gpt", tmp_path / "b")), True)
+
+
+def test_it_is_not_quantised(tmp_path):
+    with pytest.raises(ValueError, match="runs on transformers"):
+        tg.models.load(publish(next(iter(OPTIONS)), tmp_path), quantize="q8_0")

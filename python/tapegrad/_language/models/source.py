@@ -10,6 +10,7 @@ from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ...nn._quantised import QuantisedMatrix, size_of
 from .architecture import Architecture
+from .foreign.model import ForeignModel
 from .lora import Lora, attach, is_adapters, merge_lora
 from .migrations import former_naming
 from .model import LanguageModel, Sizes
@@ -68,7 +69,7 @@ class Source:
             return replace(self, base=self.base.quantised(scheme), origin=origin)
         if any(weight.format for weight in self.weights.values()):
             raise InputError(f"{self.location} is quantised already: leave out quantize")
-        if not holds_blocks(model := self.architecture.hollow()):
+        if isinstance(model := self.architecture.hollow(), ForeignModel):
             raise InputError(f"{self.location} runs on transformers' own code, whose layers cannot be quantised")
         if not (formats := formats_in(model, scheme)):
             raise InputError(f"{self.location} cannot be quantised: no matrix has rows of a multiple of 32 weights")
