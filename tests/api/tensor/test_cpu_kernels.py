@@ -301,3 +301,60 @@ def test_powers_logarithms_and_remainders_are_within_one_rounding(rng):
             assert (values(found) == exact)[is_held].all()
             assert (np.signbit(values(found)) == np.signbit(exact))[is_held].all()
         np.testing.assert_array_equal(values(x.fmod(y)), np.fmod(a, b))
+
+
+NARROW_SIZES = [(5, 32, 32), (17, 45, 33), (64, 800, 96), (400, 70, 530), (33, 1600, 47)]
+
+
+@pytest.mark.parametrize("sizes", NARROW_SIZES, ids=str)
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_a_layer_of_bfloat16_weights_by_every_route(sizes, by_columns, rng):
+    rows, depth, columns = sizes
+    weight = tg.tensor(normal(rng, columns, depth)).bfloat16()
+    weight = weight.T.contiguous().T if by_columns else weight
+    check(lambda x, bias: _core.linear_narrow(x, weight, bias), normal(rng, rows, depth), normal(rng, columns))
+
+
+def test_bfloat16_weights_keep_every_bit_of_their_input(rng):
+    x = tg.tensor(normal(rng, 40, 64) * 10.0 ** rng.integers(-20, 20, (40, 64)), dtype=tg.float32)
+    assert _core.linear_narrow(x, tg.eye(64).bfloat16(), None).equal(x)
+    x[0, 0], x[1, 1], x[2, 2] = float("inf"), -float("inf"), float("nan")
+    sums = _core.linear_narrow(x, tg.ones(32, 64).bfloat16(), None)
+    np.testing.assert_array_equal(values(sums[:3, 0]), [np.inf, -np.inf, np.nan])
+    assert sums[3:].isfinite().all()
+
+
+@pytest.mark.parametrize("form", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_products_of_bfloat16_are_summed_in_float32(form, batch, rng):
+    # Sums of small whole numbers are exact in any order.
+    a, b = (tg.tensor(rng.integers(-9, 10, (batch, *shape))).bfloat16() for shape in ((37, 850), (850, 70)))
+    a, b = (x.mT.contiguous().mT if flag == "t" else x for x, flag in zip((a, b), form, strict=True))
+    assert (a @ b).equal((a.double() @ b.double()).bfloat16())
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+@pytest.mark.parametrize("contiguous", [True, False])
+def test_a_product_added_in_place(rows, contiguous, rng):
+    def adapted(x, weight, thin, wide):
+        total = F.linear(x, weight) if contiguous else F.linear(x, weight).mT.contiguous().mT
+        _core.add_linear_(total, F.linear(x, thin), wide)
+        return total
+
+    arrays = [normal(rng, 2, rows, 40), normal(rng, 70, 40), normal(rng, 3, 40), normal(rng, 70, 3)]
+    found, x = results_and_gradients(adapted, arrays), arrays[0]
+    assert_close(found[0], x @ (arrays[1] + arrays[3] @ arrays[2]).T)
+    merged = results_and_gradients(lambda x, weight, thin, wide: F.linear(x, weight + wide @ thin), arrays, tg.float64)
+    for actual, expected in zip(found, merged, strict=True):
+        assert_close(actual, expected)
+    check(adapted, *arrays, second=True)
+
+
+def test_passes_of_changing_lengths_share_their_memory():
+    _core.empty_pool(cpu := tg.device("cpu"))
+    _core.reset_peak_memory(cpu)
+    before = tg.memory_stats("cpu")
+    for tokens in (140, 170, 256, 200, 60, 230, 90, 256):
+        activations = [tg.empty(tokens, width) for width in (576, 576, 192, 1536) * 60]
+        del activations
+    assert tg.memory_stats("cpu")["pooled_bytes"] - before["pooled_bytes"] < 1.25 * 4 * 256 * 2880 * 60
