@@ -293,7 +293,6 @@ def test_an_export_overwrites_nothing_unasked_and_never_its_own_source(capsys):
     assert "read from" in refusal(capsys, "export", "run", "base", "--overwrite")
     assert "holds a run" in refusal(capsys, "export", "run", "run", "--overwrite")
     assert "itself" in refusal(capsys, "export", "run", "run/checkpoint.safetensors", "--overwrite")
-    assert "llama.cpp" in refusal(capsys, "export", "run", "model.gguf")
     with pytest.raises(ValueError, match="not finite in float16"):
         save(stir(tiny("nano"), 1e6), "out", dtype=tg.float16, overwrite=True)
     assert before == [contents(folder) for folder in ("base", "run", "out")]

@@ -43,6 +43,8 @@ def stand_ins(tmp_path_factory):
     tokenizer = ByteTokenizer(["end"])
     tg.models.save(tiny("llama", len(tokenizer), context=256), base)
     Codec(tokenizer).save(base)
+    tg.models.save(tg.models.load(base), folder / "model.gguf")
+    (folder / "Modelfile").unlink()
     return folder
 
 

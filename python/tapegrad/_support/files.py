@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 FilePath: TypeAlias = str | os.PathLike[str]
+
+_STAGE, _LOCK = ".unfinished-", ".lock"
 
 
 @contextlib.contextmanager
@@ -93,3 +96,19 @@ def try_lock(path: Path) -> "BaseFileLock | None":
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
             raise
     return lock
+
+
+@contextlib.contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A folder inside `folder`, for files that are moved out once all are whole. It clears what killed writers left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    check_writable(folder)
+    for stage in folder.glob(f"{_STAGE}*"):
+        # Its lock is free only if the process that wrote there was killed.
+        if lock := try_lock(stage / _LOCK):
+            lock.release()
+            shutil.rmtree(stage, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=_STAGE, dir=folder) as name, contextlib.ExitStack() as locks:
+        if lock := try_lock(Path(name, _LOCK)):
+            locks.callback(lock.release)
+        yield Path(name)

@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -33,6 +32,7 @@ from .folders import (
     read_config,
     tensors_in,
 )
+from .gguf import export as _gguf
 from .kinds import architecture_of, has_architecture
 from .lora import check_mergeable, lora_of, merged_weight
 from .migrations import as_family
@@ -42,7 +42,6 @@ from .weights import FLOATS, Pending
 
 # One shard is in memory at a time, beside the model.
 _SHARD_BYTES = 10**9
-_STAGE, _LOCK = ".unfinished-", ".lock"
 _METADATA = {"format": "pt"}
 _TOKENIZER_FILES = [
     *(name for name in TOKENIZER_FILES if name != CONFIG),
@@ -76,20 +75,11 @@ def is_a_models_file(path: Path) -> bool:
 @contextlib.contextmanager
 def _staged(folder: Path) -> Iterator[Path]:
     """A folder to write to, whose files replace the model in `folder` once all are whole. Other files stay."""
-    folder.mkdir(parents=True, exist_ok=True)
-    _files.check_writable(folder)
-    for stage in folder.glob(f"{_STAGE}*"):
-        # Its lock is free only if the export that wrote there was killed.
-        if lock := _files.try_lock(stage / _LOCK):
-            lock.release()
-            shutil.rmtree(stage, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=_STAGE, dir=folder) as name, contextlib.ExitStack() as locks:
-        if lock := _files.try_lock(Path(name, _LOCK)):
-            locks.callback(lock.release)
-        yield Path(name)
+    with _files.staging(folder) as stage:
+        yield stage
         for old in _model_files(folder):
             old.unlink()
-        for new in reversed(_model_files(Path(name))):
+        for new in reversed(_model_files(stage)):
             _files.rename(new, folder / new.name)
 
 
@@ -244,13 +234,18 @@ def save(
     folder: _files.FilePath,
     *,
     adapter: bool = False,
-    dtype: _core.dtype = _core.float32,
+    dtype: _core.dtype | None = None,
+    quantize: str | None = None,
     overwrite: bool = False,
 ) -> None:
     """Writes a folder that transformers loads, with any adapter merged in and the tokenizer that the model came with.
 
     With `adapter`, it writes only the adapter, for peft. A model that no family of transformers computes exactly is
-    refused, and so is a folder that already holds a model, unless `overwrite` is set.
+    refused, and so is a folder that already holds a model, unless `overwrite` is set. The weights are float32 unless
+    `dtype` is given.
+
+    A name that ends in .gguf gives a file for llama.cpp instead, and a Modelfile for Ollama beside it. Its types
+    keep what the model has learnt, unless `quantize` is "f32", "f16", "bf16", "q8_0" or "q4_k_m".
 
     >>> config = tg.models.TransformerConfig(vocabulary=10, context=8, layers=1, heads=2, width=8)
     >>> tg.models.save(tg.models.Transformer(config), "my-model")
@@ -262,7 +257,16 @@ def save(
     if not has_architecture(model):
         kinds = "a models.Transformer or what models.load gives"
         raise TypeError(f"models.save takes {kinds}, not a {type(model).__name__}: use tapegrad.save")
-    if dtype not in FLOATS:
+    if Path(folder).suffix.lower() == ".gguf":
+        if dtype is not None:
+            raise ValueError('dtype is for a folder. A GGUF file takes quantize, such as "f16"')
+        _gguf.check_destination(Path(folder), overwrite, "pass overwrite=True")
+        for note in _gguf.write_model(as_family(model), Path(folder), quantize, adapter).notes:
+            warnings.warn(note, stacklevel=2)
+        return
+    if quantize is not None:
+        raise ValueError("quantize is for a name that ends in .gguf. A folder takes dtype")
+    if (dtype := dtype or _core.float32) not in FLOATS:
         raise ValueError(f"the dtype must be float32, float16 or bfloat16, not {dtype}")
     check_destination(Path(folder), overwrite, "pass overwrite=True")
     (_write_adapter if adapter else _write_merged)(as_family(model), Path(folder), dtype)

@@ -103,6 +103,25 @@ class Source:
         model = merge_lora(self.base.build(device, narrow, architecture)) if self.base else architecture.hollow()
         narrowed = architecture.stays_narrow(model) if narrow and not self.base else set()
         in_blocks = self.in_blocks() if narrowed else {}
+        for name, place in self._places_in(model).items():
+            weight = self.weights[name]
+            if name in in_blocks:
+                weight.blocks()._moved(device).put_into(place)
+                continue
+            kept = weight.stored.dtype if name in narrowed else None
+            place.data = weight.read(kept or (_core.float32 if place.is_floating_point() else place.dtype), device)
+        return self._with_origin(model.to(device), architecture)
+
+    def outline(self) -> LanguageModel:
+        """The model with the values of its adapter, and only the shapes of the rest. Its base has no adapter."""
+        model = self.base.outline() if self.base else self.architecture.hollow()
+        for name, place in self._places_in(model).items():
+            if is_adapters(name):
+                place.data = self.weights[name].read(_core.float32)
+        return self._with_origin(model, self.architecture)
+
+    def _places_in(self, model: LanguageModel) -> dict[str, Tensor]:
+        """Gives the model room for any adapter. Returns the parameters and buffers that `weights` are for."""
         if self.lora:
             attach(model, self.lora, initialise=False)
         places = places_of(model)
@@ -111,14 +130,9 @@ class Source:
             buffers = dict(model.named_buffers()).keys() & self.weights.keys()
             places = {name: each for name, each in places.items() if is_adapters(name) or name in buffers}
         self._check(places)
-        for name, place in places.items():
-            weight = self.weights[name]
-            if name in in_blocks:
-                weight.blocks()._moved(device).put_into(place)
-                continue
-            kept = weight.stored.dtype if name in narrowed else None
-            place.data = weight.read(kept or (_core.float32 if place.is_floating_point() else place.dtype), device)
-        model.to(device)
+        return places
+
+    def _with_origin(self, model: LanguageModel, architecture: Architecture) -> LanguageModel:
         under = {"source": (self.base or self).location, "revision": (self.base or self).revision}
         model._origin = self.origin | architecture.describe() | {"lora": model._origin.get("lora"), "under": under}
         return model

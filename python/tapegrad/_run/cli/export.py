@@ -1,17 +1,24 @@
-"""Write a run's model for transformers or peft, or convert its checkpoint."""
+"""Write a model for transformers, peft, llama.cpp or Ollama, or convert a run's checkpoint."""
 
 import argparse
 import contextlib
+import re
 import sys
 import warnings
+from collections import Counter
 from pathlib import Path
 
 from ... import _core
 from ..._language.models.export import check_destination, is_a_models_file, save
+from ..._language.models.gguf import export as gguf
+from ..._language.models.gguf.container import is_gguf
 from ..._language.models.opening import KEPT_BASE, open_source
+from ..._language.models.source import Source
 from ..._serialization.checkpoint import RUN_CHECKPOINT, convert
-from ..._support.errors import InputError
-from ..._support.terminal import printable
+from ..._support.errors import InputError, MissingExtra
+from ..._support.terminal import printable, size
+from . import fidelity
+from .shell import quoted
 
 _DTYPES = {"f32": _core.float32, "bf16": _core.bfloat16, "f16": _core.float16}
 _OF_A_RUN = (RUN_CHECKPOINT, KEPT_BASE, *(f"{name}.safetensors" for name in ("best", "previous", "next", "step-*")))
@@ -20,10 +27,17 @@ _OTHER_FORMATS = (".bin", ".ckpt", ".h5", ".onnx", ".pt", ".pth", ".zip")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run folder, or one of its checkpoints")
-    add("destination", type=Path, metavar="DEST", help="a folder; or a .frge or .safetensors file for the checkpoint")
-    add("--adapter", action="store_true", help="write only a LoRA run's adapter, for peft")
-    add("--dtype", choices=_DTYPES, help="of the weights (default: f32, the only one that rounds nothing)")
+    add("run", metavar="MODEL", help="a run or one of its checkpoints; or anything else that --from takes")
+    add(
+        "destination",
+        type=Path,
+        metavar="DEST",
+        help="a folder; a .gguf file; or .frge or .safetensors for a checkpoint",
+    )
+    add("--adapter", action="store_true", help="write only a LoRA run's adapter, for peft or llama.cpp")
+    add("--dtype", choices=_DTYPES, help="of a folder's weights (default: f32, the only one that rounds nothing)")
+    add("--quantize", type=str.lower, choices=gguf.TYPES, help="of a .gguf file (default: what keeps all it learnt)")
+    add("--no-loss", action="store_true", help="do not measure a .gguf file's loss beside the run's")
     add("--base", metavar="MODEL", help="where a LoRA run's base model is, if it has moved")
     add("--overwrite", action="store_true", help="replace what DEST already holds")
 
@@ -63,9 +77,48 @@ def _write_folder(arguments: argparse.Namespace) -> None:
         print(printable(f"Note: {note.message}."), file=sys.stderr)
 
 
+def _compare(source: Source, file: Path, quantize: str | None) -> None:
+    """The file is whole by now, so nothing here may fail the command."""
+    try:
+        losses = fidelity.measure(source, file)
+    except (InputError, MissingExtra, OSError, MemoryError) as error:
+        print(printable(f"Its loss was not measured: {error}"))
+        return
+    losses.show(file)
+    if losses.lost:
+        cure = "leave out --quantize" if quantize in ("q4_k_m", "bf16") else "add --quantize f32"
+        cure += ", or write the adapter alone with --adapter" if source.lora else ""
+        print(f"{losses.lost} To keep more, {cure}.")
+
+
+def _write_gguf(arguments: argparse.Namespace) -> None:
+    file = arguments.destination
+    if arguments.dtype:
+        raise InputError(f"--dtype is for a folder. A GGUF file takes --quantize {arguments.dtype}")
+    gguf.check_type(arguments.quantize, arguments.adapter)
+    gguf.check_destination(file, arguments.overwrite, "add --overwrite")
+    source = open_source(arguments.run, base=arguments.base)
+    written, sizes = gguf.write_source(source, file, arguments.quantize, arguments.adapter), Counter[str]()
+    for tensor in written.tensors:
+        sizes[tensor.type_name] += tensor.nbytes
+    types = ", ".join(f"{size(count)} of {name}" for name, count in sizes.most_common())
+    print(printable(f"Wrote {file}, with {types}."))
+    for note in written.notes:
+        print(printable(f"Note: {note}."), file=sys.stderr)
+    is_a_run = source.path.is_file() and not is_gguf(source.path)
+    if is_a_run and not arguments.adapter and not arguments.no_loss:
+        _compare(source, file, arguments.quantize)
+    if written.modelfile:
+        name = re.sub(r"[^a-z0-9_.-]+", "-", file.stem.lower()).strip(".-")[:80] or "model"
+        print(printable(f"For Ollama: {quoted('ollama', 'create', name, '-f', written.modelfile)}"))
+
+
 def main(arguments: argparse.Namespace) -> int:
     if arguments.destination.suffix.lower() == ".gguf":
-        raise InputError("export writes no GGUF. Export a folder, and convert it with llama.cpp: see docs/models.md")
+        _write_gguf(arguments)
+        return 0
+    if given := [flag for flag in ("quantize", "no-loss") if getattr(arguments, flag.replace("-", "_"))]:
+        raise InputError(f"--{given[0]} is for a GGUF file: give a name that ends in .gguf")
     if (suffix := arguments.destination.suffix.lower()) in _OTHER_FORMATS:
         raise InputError(f"export writes no {suffix} file. Name a folder, which transformers loads with PyTorch")
     if suffix in (".frge", ".safetensors"):

@@ -22,7 +22,7 @@ from ..train.reference import Reference, log_probs_by, read
 from ..train.saved import Saved
 
 
-def _reference(model: LanguageModel, name: str) -> tuple[Reference | None, float]:
+def reference_of(model: LanguageModel, name: str) -> tuple[Reference | None, float]:
     """That of the DPO run which this is, and its beta. Else the model without its adapter, or what its run began as."""
     path, identity = Path(name) / RUN_CHECKPOINT if Path(name).is_dir() else Path(name), dict[str, Any]()
     with contextlib.suppress(OSError, InputError):
@@ -37,7 +37,7 @@ def _reference(model: LanguageModel, name: str) -> tuple[Reference | None, float
 
 
 def _figures(model: LanguageModel, name: str, pairs: Dataset, rows: int) -> dict[str, Any]:
-    (reference, beta), count = _reference(model, name), pairs.steps_per_epoch(1)
+    (reference, beta), count = reference_of(model, name), pairs.steps_per_epoch(1)
     if reference is None:
         found = (each for batch in pairs.in_order(rows) for each in log_probs_by(model, batch))
         return {"loss": math.log(2), "likelier": sum(chosen > rejected for chosen, rejected in found) / count}

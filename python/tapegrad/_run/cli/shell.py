@@ -16,8 +16,11 @@ def quoted_for_windows(word: str) -> str:
     return subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1)
 
 
+def quoted(*words: object) -> str:
+    return " ".join(map(quoted_for_windows if os.name == "nt" else shlex.quote, map(str, words)))
+
+
 def command_line(*words: object) -> str:
     """A tapegrad command that works as it stands, even where this environment is not activated."""
     on_path = shutil.which("tapegrad") and Path(sys.argv[0]).stem == "tapegrad"
-    line = [*(["tapegrad"] if on_path else [sys.executable, "-m", "tapegrad"]), *map(str, words)]
-    return " ".join(map(quoted_for_windows if os.name == "nt" else shlex.quote, line))
+    return quoted(*(["tapegrad"] if on_path else [sys.executable, "-m", "tapegrad"]), *words)

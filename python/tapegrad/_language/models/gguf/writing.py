@@ -9,19 +9,13 @@ import numpy as np
 
 from ...._support.errors import InputError
 from ...._support.files import FilePath, atomic_write
+from .entry import TYPES
 
 _VERSION, _ALIGNMENT = 3, 32
 # llama.cpp keeps a name in 64 bytes, the last of which is zero.
 _LONGEST_NAME = 63
 _NUMBERS = {"u1": 0, "i1": 1, "u2": 2, "i2": 3, "u4": 4, "i4": 5, "f4": 6, "b1": 7, "u8": 10, "i8": 11, "f8": 12}
 _STRING, _ARRAY = 8, 9
-# Each type's id, and the weights and the bytes of a block.
-TYPES = {
-    **{"F32": (0, 1, 4), "F16": (1, 1, 2), "BF16": (30, 1, 2), "Q4_0": (2, 32, 18), "Q4_1": (3, 32, 20)},
-    **{"Q5_0": (6, 32, 22), "Q5_1": (7, 32, 24), "Q8_0": (8, 32, 34), "Q2_K": (10, 256, 84), "Q3_K": (11, 256, 110)},
-    **{"Q4_K": (12, 256, 144), "Q5_K": (13, 256, 176), "Q6_K": (14, 256, 210), "IQ4_NL": (20, 32, 18)},
-    "IQ4_XS": (23, 256, 136),
-}
 
 
 class Outgoing(NamedTuple):
@@ -41,7 +35,7 @@ class Outgoing(NamedTuple):
 
 
 def _string(text: str | bytes) -> bytes:
-    data = text.encode() if isinstance(text, str) else text
+    data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
     return struct.pack("<Q", len(data)) + data
 
 
@@ -82,7 +76,7 @@ def _header(metadata: Mapping[str, Any], tensors: Sequence[Outgoing]) -> bytes:
     return b"".join(parts)
 
 
-def write_to(file: IO[bytes], metadata: Mapping[str, Any], tensors: Sequence[Outgoing]) -> None:
+def _write_to(file: IO[bytes], metadata: Mapping[str, Any], tensors: Sequence[Outgoing]) -> None:
     file.write(header := _header(metadata, tensors))
     file.write(bytes(-len(header) % _ALIGNMENT))
     for tensor in tensors:
@@ -94,4 +88,4 @@ def write_to(file: IO[bytes], metadata: Mapping[str, Any], tensors: Sequence[Out
 def write(path: FilePath, metadata: Mapping[str, Any], tensors: Sequence[Outgoing] = ()) -> None:
     """The file is there whole, or not at all."""
     with atomic_write(path) as file:
-        write_to(file, metadata, tensors)
+        _write_to(file, metadata, tensors)
