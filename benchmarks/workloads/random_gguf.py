@@ -28,8 +28,8 @@ def _tokenizer():
     """A byte-level BPE as large as Qwen's, since it takes memory too."""
     shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
     alphabet = list(map(chr, [*shown, *range(256, 512 - len(shown))]))
-    pairs = itertools.product(alphabet, repeat=2)
-    triples = ((first + second, third) for first, second, third in itertools.product(alphabet, repeat=3))
+    pairs = itertools.product(alphabet[:94], repeat=2)
+    triples = ((first + second, third) for first, second, third in itertools.product(alphabet[:94], repeat=3))
     merges = list(itertools.islice(itertools.chain(pairs, triples), VOCABULARY - 257))
     values = {"model": "gpt2", "pre": "qwen2", "eos_token_id": VOCABULARY - 1, "add_bos_token": False}
     values |= {"tokens": [*alphabet, *map("".join, merges), "<|endoftext|>"], "merges": list(map(" ".join, merges))}

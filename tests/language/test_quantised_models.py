@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-import gguf_rows
+import gguf_files
 import tapegrad as tg
 from family_rows import options_of, random_model
 from helpers import assert_close
@@ -80,7 +80,10 @@ def check_like_decoded(model, monkeypatch):
         assert all((a - b).abs().max() <= 1e-4 * b.abs().max() for a, b in zip(ours, theirs, strict=True))
 
 
-@pytest.mark.parametrize("row", CHANGES)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("row", "device"), [*((row, "cpu") for row in CHANGES), ("qwen3", "gpu"), ("qwen3_moe", "gpu")], indirect=["device"]
+)
 def test_loras_loss_and_gradients_are_the_decoded_copys(row, device, monkeypatch):
     publish(row)
     model = stir(tg.models.add_lora(tg.models.load("base", quantize="q4_k_m"), 2), 0.05).to(device)
@@ -205,7 +208,7 @@ def test_parts_of_several_formats_with_their_columns_in_another_order(device):
 
 
 def test_a_files_blocks_are_mapped_and_nothing_reaches_the_file():
-    path = gguf_rows.save(Path("model.gguf"), *gguf_rows.random_model("qwen3")[1:], "Q8_0")
+    path = gguf_files.save(Path("model.gguf"), *gguf_files.random_model("qwen3")[1:], "Q8_0")
     data, fingerprint = path.read_bytes(), open_source("model.gguf").fingerprint()
     before = _core.memory_stats(tg.device("cpu"))["live_bytes"]
     model = tg.models.load(path, frozen=True)

@@ -26,6 +26,8 @@ _USUALLY_RESIDENT = 150 * 10**6
 _UNSHARED = 0.7
 # The pool keeps idle buffers up to this share of the peak again.
 _POOL_SLACK = 0.5
+# A CPU cuts buffers up to this size from an arena instead, which holds only so much more than is live.
+_LARGEST_IN_ARENA, _ARENA_SLACK = 32 << 20, 0.06
 # The most layers that stand for the rest, and enough rows of an embedding to stand for all.
 _MOST_TYPICAL, _FEW_TOKENS = 6, 8
 
@@ -166,13 +168,16 @@ class Needs:
         frozen = (weight := self._model._head.weight) is not None and not weight.requires_grad
         return 4 * rows * (2 * min(scored, chunk_rows(rows)) + (0 if frozen else 2 * width))
 
-    def peak(self, loads: Sequence[Load]) -> int:
+    def peak(self, loads: Sequence[Load], on_cpu: bool = True) -> int:
         """Of the tensors, given each pass in turn."""
         largest = max(map(self._of, loads))
         live, vocabulary = self.state + largest + self._head(max(load.scored for load in loads)), self.config.vocabulary
         chunks = [load.scored / math.ceil(load.scored / chunk_rows(vocabulary)) for load in loads if load.scored]
-        idle = _idle(load.tokens for load in loads) * self.per_token * _UNSHARED + _idle(chunks) * 8 * vocabulary
-        return round(live + min(idle, live * _POOL_SLACK))
+        # A token's widest activation is about four times the model's width.
+        most = _LARGEST_IN_ARENA if on_cpu else 0
+        idle = _idle(load.tokens for load in loads if load.tokens * 16 * self.config.width > most) * self.per_token
+        idle = idle * _UNSHARED + _idle(rows for rows in chunks if rows * 4 * vocabulary > most) * 8 * vocabulary
+        return round(live + min(idle, live * _POOL_SLACK) + largest * _ARENA_SLACK * on_cpu)
 
     def fitting_rows(self, rows: int, widest: int, room: float, device: _core.device) -> int:
         """The largest divisor of `rows` whose activations fit in `room`, and leave half of the machine's memory."""

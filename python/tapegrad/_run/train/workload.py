@@ -55,7 +55,7 @@ def fitted(design: Design, device: _core.device, note: Note) -> tuple[Design, in
     """With activation checkpointing if it needs that; and the most that a process will hold, or hold on its GPU."""
     loads, needs = _loads(design), design.needs
     if device.type != "cpu":
-        return design, needs.peak(loads)
+        return design, needs.peak(loads, on_cpu=False)
     room, processes = machine_memory(), process_group().local_size
     peak = plain = needs.peak(loads) + resident_bytes()
     asked = design.plan.setup.activation_checkpointing
