@@ -252,11 +252,12 @@ def test_the_losses_are_those_that_eval_gives(capsys):
     capsys.readouterr()
     export("run", "tuned.gguf", "--quantize", "q4_k_m")
     found = losses_in(said := capsys.readouterr().out)
-    assert f"{len(PROSE[3000:3600].encode()) - 1} tokens of the run's held-out data:" in said
     assert found["run"] != found["tuned.gguf"]
     for name, model in {"base": "base.gguf", "run": "run", "tuned.gguf": "tuned.gguf"}.items():
         assert main(["eval", model, held_out, "--context", "32", "--json", "--device", "cpu"]) == 0
-        assert json.loads(capsys.readouterr().out)["loss"] == pytest.approx(found[name], abs=1e-4)
+        figures = json.loads(capsys.readouterr().out)
+        assert figures["loss"] == pytest.approx(found[name], abs=1e-4)
+        assert f"{figures['tokens']} tokens of the run's held-out data:" in said
     Path("text.txt").unlink()
     export("run", "later.gguf")
     assert re.search(r"not measured: .*text\.txt", capsys.readouterr().out)
