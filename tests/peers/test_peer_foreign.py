@@ -90,7 +90,8 @@ def test_logits_gradients_and_generation_are_those_of_transformers(kind, tmp_pat
     assert frozen._hidden(ids.to(device), None).shape == (*ids.shape, 16)
 
     reader, (long, short) = frozen._reader(), ids.tolist()
-    assert frozen._manner.cached == frozen._manner.padded == (kind != "openai-gpt")
+    assert frozen._manner.cached == (kind != "openai-gpt")
+    assert frozen._manner.padded == (kind not in ("openai-gpt", "mamba"))
     assert_close(reader.start([long[:7], short[:1]]), expected[[0, 1], [6, 0]])
     assert_close(reader.extend([0, 1], [long[7], short[1]]), expected[[0, 1], [7, 1]])
     assert_close(reader.extend([1], [short[2]]), expected[[1], [2]])
@@ -153,7 +154,7 @@ def test_the_commands_need_no_pytorch(tmp_path):
         lines += [
             f"train train.txt --from {kind} --out {kind}-run {how}",
             f"sample {kind}-run --prompt the --tokens 6 --temperature 0",
-            f"eval {kind}-run test.txt --json",
+            f"eval {kind}-run test.txt --json --context 32",
             f"export {kind}-run {kind}-out --dtype f32",
         ]
     outputs, encode = commands(tmp_path, *lines), TEXT_CODEC.tokenizer.encode
@@ -171,7 +172,7 @@ def test_a_run_resumes_exactly_and_a_dry_run_needs_no_weights(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     base = publish("mixtral", tmp_path / "base")
     Path("train.txt").write_text("the cat sat on the mat\n" * 40)
-    train = "train train.txt --from base --context 16 --batch-size 4 --lora-rank 2 --lora-dropout 0.1 --device cpu --steps 4"
+    train = "train train.txt --from base --context 16 --batch-size 4 --lora-rank 2 --device cpu --steps 4"
     assert main(f"{train} --out run --checkpoint-every 2".split()) == 0
     whole = tg.models.load("run")(ids := random_ids())
     # It then goes on from the checkpoint before.

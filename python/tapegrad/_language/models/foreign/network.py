@@ -49,6 +49,9 @@ def configured(options: Options) -> tuple[Any, Any]:
         raise ValueError("the option quantization_config is not supported")
     if type(config) in library.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", True):
         raise ValueError("it is an encoder, whose tokens see those after them: is_decoder is false")
+    if hasattr(config, "rescale_every"):
+        # For float16's sake, RWKV would divide its weights in place whenever it is evaluated.
+        config.rescale_every = 0
     return network, config
 
 
