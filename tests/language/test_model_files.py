@@ -110,7 +110,6 @@ def test_loading_holds_no_second_copy():
         ("llama", {"num_hidden_layers": 1}, "no place for the weight model.layers.1"),
         ("llama", {"intermediate_size": 2**24}, r"_proj.weight has the shape \(\d+, \d+\), but"),
         ("llama", {"tie_word_embeddings": False}, "lm_head.weight"),
-        ("llama3", {"tie_word_embeddings": True}, "lm_head.weight has its own values"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("gemma", {"hidden_activation": "silu"}, "hidden_activation"),

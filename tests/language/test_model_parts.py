@@ -10,7 +10,9 @@ import tapegrad as tg
 from family_rows import DECODER, ROWS, options_of, random_model
 from helpers import assert_close, python
 from tapegrad import _core
+from tapegrad._language.models import folders
 from tapegrad._language.models.kinds import understand
+from tapegrad._language.models.opening import open_source
 from tapegrad._run.cli import main
 from tapegrad.models import load, save
 from tiny_models import TEXT_CODEC, TOWER, publish_whole, stir, tune
@@ -101,6 +103,53 @@ def test_without_its_base_the_text_model_is_written_alone(capsys):
     assert json.loads(Path("out/config.json").read_text())["model_type"] == "gemma3_text"
     assert tensors_of("out").keys() == tuned.state_dict().keys()
     assert_close(load("out")(IDS), tuned(IDS))
+
+
+def mistral_small():
+    """As Mistral Small 3.1 was published: with a head of its own, and a config.json whose default is to tie it."""
+    model = random_model("mistral3", tie_word_embeddings=False)
+    tensors = {f"language_model.{name}": each for name, each in model.state_dict().items()}
+    write("base", options_of("mistral3"), tensors | {TOWER: tg.ones(2, 2)})
+    return model
+
+
+def test_a_head_with_values_of_its_own_is_not_tied():
+    model = mistral_small()
+    assert tg.equal(load("base")(IDS), model(IDS))
+    for folder, more in ("full", {"lora": None}), ("lora", {}):
+        tuned = tune(folder=folder, **more)
+        assert tg.equal(load(folder)(IDS), tuned(IDS))
+        assert main(["export", folder, "out", "--overwrite"]) == 0
+        assert tensors_of("out").keys() == tensors_of("base").keys()
+        assert_close(load("out")(IDS), tuned(IDS), 1e-4)
+    # Described, as on the hub before its weights are fetched.
+    Path("base/model.safetensors").unlink()
+    assert not open_source("lora", weights=False).config.tie_word_embeddings
+
+
+def test_a_head_is_found_to_be_untied_once_the_weights_are_fetched(monkeypatch):
+    head = mistral_small().lm_head.weight
+    monkeypatch.setattr(folders, "has_weights", lambda *_: False)
+    Path("text.txt").write_text("the quick brown fox jumps over the lazy dog\n" * 40)
+    assert main(["train", "text.txt", "--from", "base", "--lora-rank", "2", "--steps", "1", "--out", "run"]) == 0
+    assert tg.equal(load("run").lm_head.weight, head)
+
+
+def test_a_head_that_merging_has_untied_is_written_with_the_towers():
+    before = tensors_of(publish_whole())
+    model = tg.models.merge_lora(stir(tg.models.add_lora(load("base"), 2, targets="head")))
+    save(model, "out")
+    assert tensors_of("out").keys() == {*before, "language_model.lm_head.weight"}
+    assert_close(load("out")(IDS), model(IDS))
+
+
+@pytest.mark.parametrize(("row", "leaves"), [("qwen3_5", {"A_log", "dt_bias"}), ("lfm2_moe", {"expert_bias"})])
+def test_an_export_in_16_bits_does_not_round_decays_or_the_biases_that_pick_experts(row, leaves):
+    before = written(row).state_dict()
+    save(load("base"), "out", dtype=tg.bfloat16)
+    wide = {name: each for name, each in tensors_of("out").items() if each.dtype is not tg.bfloat16}
+    assert {name.rpartition(".")[2] for name in wide} == leaves
+    assert all(tg.equal(each, before[name]) for name, each in wide.items())
 
 
 def test_a_model_that_has_been_resized_is_not_written_under_its_old_configuration():

@@ -219,7 +219,6 @@ def test_no_code_that_a_folder_names_is_run(tmp_path, capsys):
         ("olmo2", {"num_hidden_layers": 3}, r"lacks the weight model\.layers\.2"),
         ("olmo2", {"num_hidden_layers": 1}, r"no place for the weight model\.layers\.1"),
         ("olmo2", {"intermediate_size": 20}, "configuration implies"),
-        ("olmo2", {"tie_word_embeddings": True}, "their values differ"),
         ("olmo2", {"hidden_size": "wide"}, "hidden_size"),
         ("olmo2", {"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
         ("olmo2", {"is_causal": False}, "not causal"),
@@ -231,6 +230,12 @@ def test_no_code_that_a_folder_names_is_run(tmp_path, capsys):
 def test_what_would_be_wrong_is_refused(kind, changes, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         tg.models.load(publish(kind, tmp_path, **changes))(random_ids())
+
+
+def test_a_head_with_values_of_its_own_is_not_tied(tmp_path):
+    model = tg.models.load(publish("olmo2", tmp_path, tie_word_embeddings=True))
+    assert tg.equal(model.state_dict()["lm_head.weight"], tg.load(tmp_path / "model.safetensors")["lm_head.weight"])
+    assert not tg.equal(*(model.state_dict()[name] for name in ("lm_head.weight", "model.embed_tokens.weight")))
 
 
 def test_checkpointing_keeps_less_or_is_refused(tmp_path):

@@ -22,6 +22,10 @@ def untied(options: Options) -> Options:
     return options | text | dict.fromkeys(["tie_word_embeddings", *(options.keys() & {"tie_embedding"})], False)
 
 
+class NotTied(ValueError):
+    """Two weights that the configuration ties have different values in the files."""
+
+
 class Architecture(ABC):
     @property
     @abstractmethod

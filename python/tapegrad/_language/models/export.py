@@ -20,7 +20,7 @@ from ..data import TOKENIZER_FILES, Codec
 from . import hub as _hub
 from .adapters import peft_format
 from .adapters.tying import parts_head
-from .architecture import Architecture, Options, Pretrained
+from .architecture import Architecture, Options, Pretrained, untied
 from .folders import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -115,18 +115,23 @@ def _merged(model: LanguageModel, name: str) -> Tensor:
     return merged_weight(model.get_submodule(path), leaf)
 
 
+def _is_delicate(label: str, values: Tensor) -> bool:
+    """A vector that is no layer's weight or bias, such as a decay's logarithm or the biases that pick experts."""
+    return values.ndim == 1 and not label.endswith((".weight", ".bias"))
+
+
 @no_grad()
 def _write_weights(folder: Path, tensors: Mapping[str, Pending | _core.Stored], dtype: _core.dtype) -> None:
     """A tensor that is still in a file is copied across as it is."""
     shards: list[list[str]] = [[]]
-    size = total = 0
+    size = 0
     for label, tensor in tensors.items():
         length = tensor.elements * dtype.itemsize if isinstance(tensor, Pending) else tensor.nbytes
         if size and size + length > _SHARD_BYTES:
             shards.append([])
             size = 0
         shards[-1].append(label)
-        size, total = size + length, total + length
+        size += length
 
     def stored(label: str) -> Tensor | _core.Stored:
         if not isinstance(tensor := tensors[label], Pending):
@@ -135,14 +140,17 @@ def _write_weights(folder: Path, tensors: Mapping[str, Pending | _core.Stored], 
             raise InputError(f"{label} has been resized to {tuple(values.shape)}, which config.json would not say")
         if not values.is_floating_point():
             return values
-        if not (values := values.to(dtype)).isfinite().all():
-            raise InputError(f"{label} has values that are not finite in {dtype._name}")
+        if not (values := values.to(_core.float32 if _is_delicate(label, values) else dtype)).isfinite().all():
+            raise InputError(f"{label} has values that are not finite in {values.dtype._name}")
         return values
 
-    homes: dict[str, str] = {}
+    homes, total = dict[str, str](), 0
     for number, shard in enumerate(shards, 1):
         file = WEIGHTS if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
-        _core.save_safetensors(folder / file, {label: stored(label) for label in shard}, _METADATA)
+        contents = {label: stored(label) for label in shard}
+        _core.save_safetensors(folder / file, contents, _METADATA)
+        total += sum(each.nbytes for each in contents.values())
+        del contents
         homes |= dict.fromkeys(shard, file)
     if len(shards) > 1:
         _write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": homes})
@@ -153,7 +161,7 @@ def _whole_folder(architecture: Pretrained, whole: dict[str, Any]) -> Path:
     folder = Path(source := whole["source"])
     if _hub.is_hub_name(source):
         folder = _hub.fetch(source, whole["revision"], weights=True, beside=True)
-    if not (folder / CONFIG).exists() or read_config(folder).options != architecture.options:
+    if not (folder / CONFIG).exists() or untied(read_config(folder).options) != untied(architecture.options):
         raise InputError("it is gone, or holds another model now")
     return folder
 
@@ -187,7 +195,7 @@ def _write_merged(model: LanguageModel, folder: Path, dtype: _core.dtype) -> Non
     options, tensors = architecture.published(model, functools.partial(_merged, model))
     others, files = _other_parts(base, model._origin.get("whole"))
     if others and isinstance(architecture, Pretrained):
-        options = architecture.options
+        options = {name: value for name, value in architecture.options.items() if name != "auto_map"}
         tensors = {architecture.label_beside(label, others): tensor for label, tensor in tensors.items()}
     with _staged(folder) as stage:
         _write_weights(stage, {**tensors, **others}, dtype)

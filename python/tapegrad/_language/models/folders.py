@@ -9,7 +9,7 @@ from ..._serialization.damage import LFS_POINTER, describe_stranger
 from ..._support.errors import InputError
 from ..data.text import read_json
 from .adapters import peft_format
-from .architecture import Pretrained
+from .architecture import NotTied, Pretrained
 from .kinds import understand
 from .lora import Lora
 from .weights import Weight
@@ -74,10 +74,14 @@ def tensors_in(folder: Path, wanted: Wanted) -> dict[str, _core.Stored]:
     return {label: shards[home][label] for label, home in homes.items() if label in shards[home]}
 
 
-def read_weights(folder: Path, architecture: Pretrained) -> dict[str, Weight]:
+def read_weights(folder: Path, architecture: Pretrained) -> tuple[Pretrained, dict[str, Weight]]:
+    """As in transformers, a head with values of its own is not tied, whatever config.json says or leaves unsaid."""
     tensors = tensors_in(folder, architecture.reads)
     try:
-        return architecture.placed(tensors)
+        try:
+            return architecture, architecture.placed(tensors)
+        except NotTied:
+            return (untied := architecture.untied()), untied.placed(tensors)
     except ValueError as error:
         raise InputError(f"cannot load {folder}: {error}") from None
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ... import _core
 from ..._tensor import Tensor
 from . import families
-from .architecture import Options, Pretrained, Values
+from .architecture import NotTied, Options, Pretrained, Values
 from .families import Family
 from .families._base import HEAD
 from .model import LanguageModel
@@ -74,7 +74,7 @@ class Native(Pretrained):
         if model._head_name != HEAD and (head := weights.pop(HEAD, None)):
             embedding = weights.setdefault(model._head_name, head)
             if embedding is not head and embedding.digest() != head.digest():
-                raise ValueError(f"tie_word_embeddings is true, but {head.label} has its own values: set it to false")
+                raise NotTied(f"tie_word_embeddings is true, but {head.label} has its own values")
         if missing := [name for name in places_of(model) if name not in weights]:
             raise ValueError(f"it lacks the weight {missing[0]}")
         return weights

@@ -101,7 +101,9 @@ def _find_base(path: Path, architecture: Architecture, base: Base, search: _Sear
     """The model that a run's adapter was made for, and the name to record for it."""
 
     def fits(found: Source) -> bool:
-        is_alike = found.architecture.with_dropout(0).settings == architecture.with_dropout(0).settings
+        # Only its weights settle whether a head is tied.
+        pair = [each if found.weights else each.untied() for each in (found.architecture, architecture)]
+        is_alike = pair[0].with_dropout(0).settings == pair[1].with_dropout(0).settings
         return is_alike and (not search.weights or found.fingerprint() == base.fingerprint)
 
     def among(checkpoints: Iterable[Path]) -> Source | None:
@@ -169,10 +171,10 @@ def _open_adapter(location: str, revision: str | None, folder: Path, search: _Se
 
 def _open_folder(location: str, revision: str | None, folder: Path, search: _Search) -> Source:
     architecture, named = _folders.read_config(folder), vars(Base(location, revision))
+    is_there = search.weights or _folders.has_weights(folder, architecture.reads)
+    architecture, weights = _folders.read_weights(folder, architecture) if is_there else (architecture, {})
     origin = {"transformers": architecture.options, "folder": str(folder.resolve()), "published": named}
     origin |= {"whole": named} if architecture.is_a_part else {}
-    is_there = search.weights or _folders.has_weights(folder, architecture.reads)
-    weights = _folders.read_weights(folder, architecture) if is_there else {}
     return Source(location, revision, folder, architecture, weights, origin)
 
 

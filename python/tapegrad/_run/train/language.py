@@ -152,6 +152,11 @@ def _going_on_with(adapter: Lora, plan: Plan) -> Plan:
     return plan.unless_given(**own)
 
 
+def _tuned(source: Source, plan: Plan) -> Architecture:
+    own = source.architecture
+    return own.with_dropout(plan.architecture["dropout"]) if plan.architecture else own
+
+
 def _from_model(plan: Plan, device: _core.device, reading: Progress, weights: bool) -> Design:
     assert plan.setup.from_
     source = open_source(plan.setup.from_, weights=False)
@@ -161,9 +166,12 @@ def _from_model(plan: Plan, device: _core.device, reading: Progress, weights: bo
     source = source.quantised(plan.setup.quantize)
     plan, own = plan.setting(quantize=source.origin.get("quantize")), source.architecture
     # A model that cannot fit is refused before its weights are fetched.
-    needs = _needs(plan, own.with_dropout(plan.architecture["dropout"]) if plan.architecture else own, source, device)
+    needs = _needs(plan, _tuned(source, plan), source, device)
     if weights:
         source = open_source(source.location, revision=source.revision).quantised(plan.setup.quantize)
+    # The weights may show that the head is not tied after all.
+    if source.architecture != own:
+        needs = _needs(plan, _tuned(source, plan), source, device)
     codec = with_learnt_tokens(codec_of(source.origin), source)
     corpus = prepared(plan.data, codec, progress=reading)
     most = presets.TUNING_TEXT_CONTEXT if corpus.kind == "text" else presets.EXAMPLE_CONTEXT

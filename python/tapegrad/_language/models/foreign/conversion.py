@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from .... import _core
 from ...._tensor import Tensor
 from ....autograd import no_grad
-from ..architecture import Values
+from ..architecture import NotTied, Values
 from ..weights import FLOATS, Pending, Weight, places_of
 from .library import transformers
 
@@ -112,7 +112,7 @@ def placed(network: Any, tensors: Mapping[str, _core.Stored]) -> dict[str, Weigh
             weights[f"unknown {weight.label}"] = weight
         elif name in homes and (first := weights.setdefault(homes[name], weight)) is not weight:  # noqa: SIM102
             if first.digest() != weight.digest():
-                raise ValueError(f"its configuration ties {weight.label} to {first.label}, but their values differ")
+                raise NotTied(f"its configuration ties {weight.label} to {first.label}, but their values differ")
     if missing := [name for name in places if name not in weights]:
         raise ValueError(f"it lacks the weight {missing[0]}")
     return weights
