@@ -238,6 +238,7 @@ def test_what_no_family_matches_is_left_to_transformers(row, changes, named):
         ("llama", {"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "auto_map"),
         ("llama", {"is_causal": False}, "is_causal"),
         ("phi3", {"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "auto_map"),
+        ("qwen2", {"auto_map": {"AutoModelForCausalLM": "modeling_qwen2.Qwen2ForCausalLM"}}, "auto_map"),
         ("phi3, partial LongRoPE", {"partial_rotary_factor": 1}, "short_factor must have 4 numbers"),
         ("qwen3", {"num_attention_heads": 2**20}, "num_attention_heads"),
         ("qwen2", {"layer_types": [SLIDING] * 3}, "no sliding window"),
@@ -253,7 +254,6 @@ def test_what_no_family_matches_is_left_to_transformers(row, changes, named):
         ("gemma4", {"num_kv_shared_layers": 4}, "no full_attention layer"),
         ("gemma4", {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 5}, "top_k_experts"),
         ("qwen3_moe", {"num_local_experts": 1}, "num_experts_per_tok, 2, is more than num_experts, 1"),
-        ("qwen3_5_moe", {"output_router_logits": True}, "load-balancing loss"),
         ("qwen3_5", {"linear_num_key_heads": 3}, "linear_num_value_heads, 4, must be a multiple"),
     ],
 )
@@ -261,3 +261,27 @@ def test_a_wrong_configuration_is_refused_by_name(row, changes, named):
     with pytest.raises(ValueError, match=named) as refusal:
         understand(options_of(row) | changes)
     assert not isinstance(refusal.value, NotNative)
+
+
+@pytest.mark.parametrize(
+    ("row", "classes"),
+    [
+        ("phi3", {"AutoConfig": "configuration_phi3.Phi3Config", "AutoModel": "a/b--modeling_phi3.Phi3Model"}),
+        ("lfm2_moe", {"AutoModelForCausalLM": "modeling_lfm2_moe.Lfm2MoeForCausalLM"}),
+        ("lfm2_vl", {"AutoModelForImageTextToText": "modeling_lfm2_vl.Lfm2VlForConditionalGeneration"}),
+        ("llama", {"AutoTokenizer": ["own.Tokenizer", None]}),
+    ],
+)
+def test_code_that_transformers_has_taken_in_or_that_is_no_models_is_passed_over(row, classes):
+    assert understand(options_of(row) | {"auto_map": classes}) == understand(options_of(row))
+
+
+@pytest.mark.parametrize("row", ["qwen3_moe", "qwen3_5_moe"])
+def test_a_balancing_loss_stops_only_the_training_of_routers(row):
+    model, ids = random_model(row, output_router_logits=True), tg.tensor([[3, 1, 4]])
+    expected = model.loss(ids, ids)
+    with pytest.raises(ValueError, match="load-balancing loss"):
+        model.train().loss(ids, ids)
+    assert_close(tg.models.add_lora(copy.deepcopy(model), 2).loss(ids, ids), expected)
+    with pytest.raises(ValueError, match="load-balancing loss"):
+        tg.models.add_lora(model, 2, targets="router").loss(ids, ids)

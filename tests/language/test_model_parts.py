@@ -105,6 +105,21 @@ def test_without_its_base_the_text_model_is_written_alone(capsys):
     assert_close(load("out")(IDS), tuned(IDS))
 
 
+def test_the_part_of_an_adapter_that_is_in_a_tower_is_passed_over_if_it_does_nothing():
+    publish_whole()
+    save(model := stir(tg.models.add_lora(load("base"), 2, targets="query")), "adapter", adapter=True)
+    tensors, module = tensors_of("adapter"), "base_model.model.model.vision_tower.layers.0.self_attn.q_proj"
+
+    def with_tower(b):
+        pair = {f"{module}.lora_A.weight": tg.ones(2, 5), f"{module}.lora_B.weight": b}
+        _core.save_safetensors("adapter/adapter_model.safetensors", tensors | pair, {})
+        return load("adapter")
+
+    assert_close(with_tower(tg.zeros(3, 2))(IDS), model(IDS))
+    with pytest.raises(ValueError, match="vision_tower"):
+        with_tower(tg.ones(3, 2))
+
+
 def mistral_small():
     """As Mistral Small 3.1 was published: with a head of its own, and a config.json whose default is to tie it."""
     model = random_model("mistral3", tie_word_embeddings=False)

@@ -6,26 +6,17 @@ from typing import Any, TypeGuard
 from .architecture import Architecture, Options, Pretrained
 from .config import TransformerConfig
 from .families import NotNative
+from .layers.options import refuse_unloadable
 from .migrations import present_description
 from .model import LanguageModel
 from .native import Native
 from .scratch import Scratch
 from .transformer import Transformer
 
-_OWN_FILES = (None, "model.safetensors", "model.safetensors.index.json")
-
-
-def _check_is_plain(options: Options) -> None:
-    """No kind of model is loaded with these. The last two send transformers to other files."""
-    names = [name for name in ("quantization_config", "is_encoder_decoder", "configuration_files") if options.get(name)]
-    names += [] if options.get("transformers_weights") in _OWN_FILES else ["transformers_weights"]
-    if names:
-        raise ValueError(f"the option {names[0]} = {options[names[0]]!r:.200} is not supported")
-
 
 def understand(options: Options) -> Pretrained:
     """The model that a config.json describes. Whatever cannot be matched exactly is a ValueError that names it."""
-    _check_is_plain(options)
+    refuse_unloadable(options)
     try:
         return Native(options)
     except NotNative as reason:

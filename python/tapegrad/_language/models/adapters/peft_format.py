@@ -12,7 +12,7 @@ from ..architecture import Options, Pretrained
 from ..layers import unsupported
 from ..lora import Lora, attach, sizes_of
 from ..model import LanguageModel
-from ..weights import Weight
+from ..weights import FLOATS, Weight
 from .lookup import COPY
 from .targets import Site, matching, modules_matching, shortest_names, sites_of
 from .terms import stored, terms_of
@@ -227,11 +227,25 @@ def _weight(label: str, tensor: _core.Stored, entry: _Entry) -> Weight:
     return Weight(label, tensor, entry.form == "transposed")
 
 
+def _without_idle(tensors: Mapping[str, _core.Stored], architecture: Pretrained) -> dict[str, _core.Stored]:
+    """Names such as `q_proj` reach a tower's layers too. Tuning on text leaves their B at zero, where it does nothing."""
+    idle = {
+        module
+        for label, tensor in tensors.items()
+        if (module := label.removesuffix(".lora_B.weight")) != label
+        and architecture.is_beside(f"{module.removeprefix(_PREFIX)}.weight")
+        and tensor.dtype in FLOATS
+        and not tensor.read().any()
+    }
+    return {label: tensor for label, tensor in tensors.items() if label.partition(".lora_")[0] not in idle}
+
+
 def read(
     options: Options, tensors: Mapping[str, _core.Stored], architecture: Pretrained, base: Mapping[str, Weight]
 ) -> tuple[Lora, dict[str, Weight]]:
     """The settings, and the weights by our names. `base` has the weights under it, if they have been fetched."""
     _check(options)
+    tensors = _without_idle(tensors, architecture)
     try:
         lora = _settings(options, tensors, architecture)
     except (re.error, OverflowError, RecursionError) as error:

@@ -34,7 +34,7 @@ class BiasedMixture(nn.Module):
         super().__init__()
         self.config, count, size = config, config.num_experts, config.moe_intermediate_size
         self.experts = Experts(count, config.width, size, "silu", parts=("w1", "w3", "w2"), published_apart=True)
-        self.gate = Router(config.width, count)
+        self.gate = Router(config)
         self.register_buffer("expert_bias", unset(count).detach() if config.use_expert_bias else None)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Phi-3, Phi-3.5, Phi-4 and Phi-4-mini: Llama with fused matrices, and RoPE that may be partial or LongRoPE."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from .... import _core, nn
 from ...._support.settings import BELOW_ONE, setting
@@ -27,14 +27,6 @@ class Phi3Config(DecoderConfig):
     resid_pdrop: float = setting(0.0, within=BELOW_ONE)
 
     rotates_part = True
-
-    @classmethod
-    def from_json(cls, options: Options) -> Self:
-        # Microsoft's folders still name their copy of the code that transformers has since taken in.
-        code = options.get("auto_map") or {}
-        if code.get("AutoModelForCausalLM", "").endswith("modeling_phi3.Phi3ForCausalLM"):
-            options = {**options, "auto_map": None}
-        return super().from_json(options)
 
     @property
     def _published_dropouts(self) -> Dropouts:

@@ -20,6 +20,7 @@ class Qwen35MoeConfig(Qwen35Config, MixtureConfig):
     num_experts: int = 256
     moe_intermediate_size: int = 512
     shared_expert_intermediate_size: int = 512
+    output_router_logits: bool = False
 
 
 class SharedMixture(Mixture):

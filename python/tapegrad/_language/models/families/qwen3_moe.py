@@ -25,6 +25,7 @@ class Qwen3MoeConfig(MixtureConfig):
     decoder_sparse_step: int = 1
     mlp_only_layers: tuple[int, ...] | None = setting(None, within=ANY_NUMBER)
     norm_topk_prob: bool = False
+    output_router_logits: bool = False
 
     @classmethod
     def from_json(cls, options: Options) -> Self:
@@ -49,7 +50,7 @@ class Mixture(nn.Module):
         count, size = config.num_experts, config.moe_intermediate_size
         self.active, self.normalised = config.num_experts_per_tok, normalised
         self.experts = Experts(count, config.width, size, config.activation, published_apart=published_apart)
-        self.gate = Router(config.width, count)
+        self.gate = Router(config)
 
     def forward(self, x: Tensor) -> Tensor:
         weights, chosen = self.gate(x).softmax(-1).topk(self.active)

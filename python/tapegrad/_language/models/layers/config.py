@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, cast, get_args, get_origin
 
 from ...._support.settings import ANY_NUMBER, BELOW_ONE, POSITIVE, Range, checked, setting
 from ..layout import Scoring
-from .options import Options, activation_named, unmatched, unsupported
+from .options import Options, activation_named, refuse_unloadable, unmatched, unsupported
 from .rope import ORIGINAL, Rope, read_rope, rope_kind
 from .weights import Norm, NormKind
 
@@ -16,11 +16,10 @@ FEW, SIZE, POSITIONS, HEAD_SIZE = Range(1, 1024), Range(1, 2**24), Range(1, 2**3
 
 # Unless a family has a field for it, each of these changes the model in a way that it cannot follow.
 _UNMATCHED = ("per_layer_config", "pruned_heads", "add_cross_attention", "attention_chunk_size", "sliding_window")
-# With these it is no causal model, or it has weights, files or code that nothing here reads.
-_UNSUPPORTED = (
-    *("quantization_config", "auto_map", "configuration_files"),
-    *("is_encoder_decoder", "use_bidirectional_attention", "rope_interleaved"),
-)
+# With these it is no causal model, or its weights are in an order that transformers does not follow either.
+_UNSUPPORTED = ("use_bidirectional_attention", "rope_interleaved")
+# These were published with code of their own, which transformers has since taken in, and their folders still name it.
+_TAKEN_IN = ("phi3", "lfm2", "lfm2_moe", "lfm2_vl")
 
 
 class Tower(NamedTuple):
@@ -45,14 +44,24 @@ class Dropouts(NamedTuple):
     residual: float = 0.0
 
 
+def _has_own_code(options: Options) -> bool:
+    """For the model itself. A tokenizer is read from tokenizer.json, whatever class is named for it."""
+    kind, classes = options.get("model_type"), options.get("auto_map") or {}
+    taken_in = (f"modeling_{kind}.", f"configuration_{kind}.") if kind in _TAKEN_IN else ()
+    # A class may be named with its repository, as `owner/model--file.Class`.
+    named = (path for auto, path in classes.items() if auto.startswith(("AutoModel", "AutoConfig")))
+    return not all(path.rpartition("--")[2].startswith(taken_in) for path in named)
+
+
 def refuse_unsupported(options: Options, known: frozenset[str] = frozenset()) -> None:
+    refuse_unloadable(options)
+    if _has_own_code(options):
+        raise unsupported("auto_map", options["auto_map"])
     for name in _UNSUPPORTED:
         if options.get(name) and name not in known:
             raise unsupported(name, options[name])
     if not options.get("is_causal", True):
         raise unsupported("is_causal", options["is_causal"])
-    if options.get("transformers_weights") not in (None, "model.safetensors", "model.safetensors.index.json"):
-        raise unsupported("transformers_weights", options["transformers_weights"])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .... import _core, nn
+from ...._support.errors import InputError
 from ...._tensor import Tensor
 from ...._tensor.ops.exchange import from_numpy, host_values
 from ....nn._quantised import QuantisedMatrix
@@ -21,7 +22,9 @@ class MixtureConfig(DecoderConfig):
     num_experts: int = 128
     num_experts_per_tok: int = 8
     moe_intermediate_size: int = 768
-    output_router_logits: bool = False
+
+    # A field in the families whose loss in transformers can have a term that balances the experts' loads.
+    output_router_logits = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -29,23 +32,24 @@ class MixtureConfig(DecoderConfig):
             raise ValueError(
                 f"num_experts_per_tok, {self.num_experts_per_tok}, is more than num_experts, {self.num_experts}"
             )
-        # That loss is no sum over tokens, so it would change with how a batch is split, packed and padded.
-        if self.output_router_logits:
-            raise ValueError(
-                "output_router_logits asks for a load-balancing loss, which is not supported. "
-                "To train and sample without one, set it to false in config.json"
-            )
 
 
 class Router(nn.Module):
     """Scores the experts for each token. It is no `Linear`, so that adapters leave the routing alone."""
 
-    def __init__(self, width: int, experts: int) -> None:
+    def __init__(self, config: MixtureConfig) -> None:
         super().__init__()
-        self.weight = unset(experts, width)
+        self.weight, self.needs_balance = unset(config.num_experts, config.width), config.output_router_logits
 
     def forward(self, x: Tensor) -> Tensor:
-        return _core.linear_narrow(x, self.weight, None)
+        weight = self.weight
+        # That loss is no sum over tokens, so it would change with how a batch is split, packed and padded.
+        if self.needs_balance and self.training and weight.requires_grad and _core.is_grad_enabled():
+            raise InputError(
+                "output_router_logits asks that the routers be trained with a load-balancing loss, which is not "
+                "supported. Leave them frozen, as LoRA does, or set it to false in config.json"
+            )
+        return _core.linear_narrow(x, weight, None)
 
 
 class Groups(NamedTuple):

@@ -29,6 +29,15 @@ def unmatched(option: str, value: object) -> NotNative:
     return NotNative(*unsupported(option, value).args)
 
 
+def refuse_unloadable(options: Options) -> None:
+    """No kind of model is loaded with these. The last two send transformers to other files."""
+    for name in ("quantization_config", "is_encoder_decoder", "configuration_files"):
+        if options.get(name):
+            raise unsupported(name, options[name])
+    if options.get("transformers_weights") not in (None, "model.safetensors", "model.safetensors.index.json"):
+        raise unsupported("transformers_weights", options["transformers_weights"])
+
+
 def activation_named(option: str, name: str) -> str:
     """Our name for one of transformers' activations."""
     if name not in _ACTIVATIONS:
