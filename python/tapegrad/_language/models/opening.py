@@ -13,7 +13,8 @@ from . import folders as _folders
 from . import hub as _hub
 from .architecture import Architecture, Pretrained
 from .gguf import finding as _finding
-from .gguf.architecture import generation_in, model_in
+from .gguf.architecture import model_in
+from .gguf.tokenizer import generation_in
 from .kinds import described as _described
 from .lora import Lora
 from .migrations import present_names

@@ -24,10 +24,6 @@ _FUSED = {
     "attn_qkv_gate": ("attn_qkv", "attn_gate"),
     "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
 }
-_SAMPLING = {
-    **{"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"},
-    "penalty_repeat": "repetition_penalty",
-}
 _IN_A_BLOCK = re.compile(r"(blk\.\d+\.)(\w+)(\.\w+)")
 
 
@@ -142,12 +138,6 @@ def _weights(tensors: dict[str, Entry], places: dict[str, Place]) -> dict[str, W
         else:
             weights[place.name] = Weight(label, entry)
     return weights
-
-
-def generation_in(metadata: dict[str, Any]) -> dict[str, Any]:
-    """The model's own sampling settings, as generation_config.json has them."""
-    given = {name: metadata.get(f"general.sampling.{key}") for key, name in _SAMPLING.items()}
-    return {name: value for name, value in given.items() if type(value) in (int, float)}
 
 
 def model_in(contents: Contents) -> tuple[Native, dict[str, Weight]]:

@@ -192,12 +192,10 @@ def _starting_with(spelling: str, token: int) -> dict[str, Any]:
     return {"type": "TemplateProcessing", **layouts, "special_tokens": known}
 
 
-def _generation(metadata: Mapping[str, Any]) -> dict[str, Any]:
+def generation_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's own sampling settings, as generation_config.json has them."""
     given = {name: metadata.get(_v.SAMPLING + key) for name, key in _v.SAMPLING_KEYS.items()}
-    found = {name: value for name, value in given.items() if type(value) in (int, float) and math.isfinite(value or 0)}
-    if found.get("temperature") == 0:
-        return {"do_sample": False} | {name: found[name] for name in found.keys() & {"repetition_penalty"}}
-    return found and found | {"do_sample": True}
+    return {name: value for name, value in given.items() if type(value) in (int, float) and math.isfinite(value or 0)}
 
 
 def _kept(keys: _Keys) -> dict[str, Any]:
@@ -253,7 +251,7 @@ def _codec(keys: _Keys, kind: str) -> Codec:
         definition["model"] |= {"unk_token": named["unk_token"], "fuse_unk": True}
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False, **named}
     stops = [vocabulary[text] for text in ends]
-    found = Pretrained(LibraryTokenizer(definition, roles), template, settings, _generation(keys.metadata), stops)
+    found = Pretrained(LibraryTokenizer(definition, roles), template, settings, generation_in(keys.metadata), stops)
     codec = replace(Codec.of(found), answers=bool(template), gguf=_kept(keys))
     return _starting_chats(codec)
 
