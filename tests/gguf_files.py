@@ -13,6 +13,8 @@ from tapegrad._language.models.native import Native
 from tapegrad._language.models.quantised import encoded
 
 IDS = tg.tensor([[3, 141, 59, 26, 53, 58, 97, 93, 23, 84, 62, 64]])
+# Products of so few rows are plain float32 on every CPU. With AMX, larger ones carry 16 bits of each operand.
+FEW_IDS = IDS[:, :8]
 
 
 def random_model(row="llama", **changes):
@@ -38,10 +40,10 @@ def save(path, metadata, tensors, type_name="F32"):
     return Path(path)
 
 
-def save_split(stem, metadata, tensors, count=3):
+def save_split(stem, metadata, tensors, type_name="F32", count=3):
     paths = [Path(f"{stem}-{number + 1:05}-of-{count:05}.gguf") for number in range(count)]
     for number, path in enumerate(paths):
         keys = {"split.no": np.uint16(number), "split.count": np.uint16(count)}
         keys["split.tensors.count"] = np.int32(len(tensors))
-        save(path, keys | ({} if number else metadata), dict(list(tensors.items())[number::count]))
+        save(path, keys | ({} if number else metadata), dict(list(tensors.items())[number::count]), type_name)
     return paths

@@ -5,7 +5,7 @@ import pytest
 
 import family_rows
 import tapegrad as tg
-from gguf_files import IDS, random_model, save, save_split
+from gguf_files import FEW_IDS, IDS, random_model, save, save_split
 from gguf_rows import ROWS, options_of
 from helpers import assert_close
 from tapegrad._language.models.bundle import open_for_tuning
@@ -31,6 +31,7 @@ def test_a_family_comes_back_from_its_file_in_floats_and_in_blocks(row, tmp_path
     for name, weight in frozen.named_parameters():
         assert isinstance(weight, QuantisedMatrix) or not name.endswith(("_proj", "_proj.weight")), name
         assert tg.equal(weight + 0, expected.get_parameter(name)), name
+    assert_close(frozen(FEW_IDS), expected(FEW_IDS))
 
 
 @pytest.mark.parametrize("row", ["llama", "qwen3_5_moe"])
@@ -177,17 +178,17 @@ def test_a_files_own_sampling_settings_are_the_models(tmp_path):
 def test_a_run_finds_its_base_again_and_knows_another(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     _, *contents = random_model("qwen3_5_moe")
-    source = open_source(str(path := save("base.gguf", *contents)))
+    source = open_source(str(path := save("base.gguf", *contents, "Q8_0")))
     bundle = open_for_tuning(source, TEXT_CODEC, "cpu", Lora(2), source.architecture)
     save_run(tmp_path / "run", stir(bundle.model), bundle.codec, bundle.base)
     expected = bundle.model.eval()(IDS)
     assert bundle.base_file is None and tg.equal(load("run")(IDS), expected)
     path.rename("moved.gguf")
     assert "base.gguf, is gone. If it has moved, say where with --base" in refusal(capsys, "sample", "run")
-    for base in "moved.gguf", save_split("parts", *contents)[1]:
+    for base in "moved.gguf", save_split("parts", *contents, "Q8_0")[1]:
         assert tg.equal(load("run", base=base)(IDS), expected)
     with pytest.raises(InputError, match="was trained on another model"):
-        load("run", base=save("other.gguf", *contents, "Q8_0"))
+        load("run", base=save("other.gguf", *contents))
     with pytest.raises(InputError, match="takes no --base"):
         load("moved.gguf", base="other.gguf")
     assert "Name one of these:\n" in (said := refusal(capsys, "sample", ".")) and "00002" not in said
