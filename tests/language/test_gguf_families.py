@@ -5,7 +5,7 @@ import pytest
 
 import family_rows
 import tapegrad as tg
-from gguf_files import FEW_IDS, IDS, random_model, save, save_split
+from gguf_files import IDS, random_model, save, save_split
 from gguf_rows import ROWS, options_of
 from helpers import assert_close
 from tapegrad._language.models.bundle import open_for_tuning
@@ -31,7 +31,8 @@ def test_a_family_comes_back_from_its_file_in_floats_and_in_blocks(row, tmp_path
     for name, weight in frozen.named_parameters():
         assert isinstance(weight, QuantisedMatrix) or not name.endswith(("_proj", "_proj.weight")), name
         assert tg.equal(weight + 0, expected.get_parameter(name)), name
-    assert_close(frozen(FEW_IDS), expected(FEW_IDS))
+    # The weights are the same bits. The products differ in their order, and with AMX in their precision.
+    assert_close(frozen(IDS), expected(IDS), 1e-4)
 
 
 @pytest.mark.parametrize("row", ["llama", "qwen3_5_moe"])

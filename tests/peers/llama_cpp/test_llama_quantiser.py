@@ -46,7 +46,7 @@ def test_a_quantised_file_gives_transformers_logits(row, kind, tmp_path):
     assert_close(tg.models.load(path)(IDS), expected)
     in_blocks = tg.models.load(path, frozen=True)
     assert_close(in_blocks(FEW_IDS), expected[:, : FEW_IDS.size(1)])
-    assert abs(values(in_blocks(IDS)) - expected).max() < 1e-4 * abs(expected).max()
+    assert_close(in_blocks(IDS), expected, 1e-4)
 
 
 def test_a_file_that_llama_cpp_split_is_the_same_model(tmp_path):
