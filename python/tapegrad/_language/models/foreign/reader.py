@@ -30,6 +30,8 @@ class Manner(NamedTuple):
 
 _BEST_FIRST = [Manner(padded, in_pieces) for padded in (True, False) for in_pieces in (True, False)]
 _PLAINEST = Manner(False, False, False)
+# Their caches depart from a plain pass only beyond a window or a block, where no short trial reaches.
+_NEVER_CACHED = ("minimax", "moshi")
 
 
 class _Batch:
@@ -117,7 +119,7 @@ def _reads_rightly(network: Any, manner: Manner, longest: int, ids: np.ndarray) 
 
 def best_manner(network: Any, vocabulary: int, longest: int) -> Manner:
     """The quickest in which the model gives the same logits."""
-    for manner in _BEST_FIRST if longest >= _TRIAL_TOKENS else ():
+    for manner in _BEST_FIRST if longest >= _TRIAL_TOKENS and network.config.model_type not in _NEVER_CACHED else ():
         if passes(partial(_reads_rightly, network, manner, longest), vocabulary, 2, _TRIAL_TOKENS):
             return manner
     return _PLAINEST
