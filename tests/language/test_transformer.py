@@ -10,8 +10,8 @@ import tapegrad as tg
 from helpers import assert_close, python, values
 from tapegrad import _core
 from tapegrad._language.models import head as _head
+from tapegrad._language.models.adapters.merging import merge_lora
 from tapegrad._language.models.layers import Norm
-from tapegrad._language.models.lora import merge_lora
 from tapegrad._language.models.presets import ARCHITECTURES, architecture
 from tapegrad._language.models.rope import Rotation
 from tapegrad.models import Transformer, TransformerConfig, add_lora
@@ -60,7 +60,9 @@ def test_families_are_not_mixed_up(device):
     assert not norm.weight.any()
     assert_close(norm.to(device)(tg.tensor([3.0, 4.0], device=device)), [0.8485, 1.1314], 1e-4)
     x = tg.tensor([[1.0, 0, 0, 0]], device=device)
-    assert_close(_core.rope(x, *Rotation(config, False).angles(np.array([1]), x.device)), [[0.5403, 0, 0.8415, 0]], 1e-4)
+    assert_close(
+        _core.rope(x, *Rotation(config, False).angles(np.array([1]), x.device)), [[0.5403, 0, 0.8415, 0]], 1e-4
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)

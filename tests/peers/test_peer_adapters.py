@@ -10,7 +10,7 @@ import tapegrad as tg
 from data_helpers import byte_level, write
 from helpers import assert_close, values
 from peer_helpers import peer_library
-from tapegrad._language.models.adapters.peft_format import written
+from tapegrad._language.models.adapters.peft_writing import written
 from tapegrad._language.models.kinds import architecture_of
 from tapegrad._language.models.lora import lora_of
 from tapegrad._run.cli import main

@@ -18,7 +18,8 @@ from ..._tensor import Tensor
 from ...autograd import no_grad
 from ..data import TOKENIZER_FILES, Codec
 from . import hub as _hub
-from .adapters import peft_format
+from .adapters import peft_writing
+from .adapters.merging import check_mergeable, merged_weight
 from .adapters.tying import parts_head
 from .architecture import Architecture, Options, Pretrained, untied
 from .folders import (
@@ -34,7 +35,7 @@ from .folders import (
 )
 from .gguf import export as _gguf
 from .kinds import architecture_of, has_architecture
-from .lora import check_mergeable, lora_of, merged_weight
+from .lora import lora_of
 from .migrations import as_family
 from .model import LanguageModel
 from .opening import generation_of, open_source
@@ -227,7 +228,7 @@ def _write_adapter(model: LanguageModel, folder: Path, dtype: _core.dtype) -> No
     _check_base(model, origin["published"], folder)
     architecture = architecture_of(model)
     assert isinstance(architecture, Pretrained)
-    options, tensors = peft_format.written(model, lora, architecture)
+    options, tensors = peft_writing.written(model, lora, architecture)
     options |= {"base_model_name_or_path": origin["published"]["source"], "revision": origin["published"]["revision"]}
     with _staged(folder) as stage:
         _core.save_safetensors(

@@ -8,7 +8,7 @@ from ... import _core
 from ..._serialization.damage import LFS_POINTER, describe_stranger
 from ..._support.errors import InputError
 from ..data.text import read_json
-from .adapters import peft_format
+from .adapters import peft_reading
 from .architecture import NotTied, Pretrained
 from .kinds import understand
 from .lora import Lora
@@ -89,6 +89,6 @@ def read_weights(folder: Path, architecture: Pretrained) -> tuple[Pretrained, di
 def read_adapter(folder: Path, architecture: Pretrained, base: dict[str, Weight]) -> tuple[Lora, dict[str, Weight]]:
     options, tensors = read_json(folder / ADAPTER_CONFIG), _tensors(folder / ADAPTER_WEIGHTS)
     try:
-        return peft_format.read(options, tensors, architecture.named_as(tensors), base)
+        return peft_reading.read(options, tensors, architecture.named_as(tensors), base)
     except ValueError as error:
         raise InputError(f"cannot load {folder}: {error}") from None

@@ -9,9 +9,10 @@ from ... import _core
 from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ...nn._quantised import QuantisedMatrix, size_of
+from .adapters.merging import merge_lora
 from .architecture import Architecture
 from .foreign.model import ForeignModel
-from .lora import Lora, attach, is_adapters, merge_lora
+from .lora import Lora, attach, is_adapters
 from .migrations import former_naming
 from .model import LanguageModel, Sizes
 from .quantised import SCHEMES, Quantising, formats_in, holds_blocks

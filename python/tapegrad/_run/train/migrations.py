@@ -29,7 +29,8 @@ from ..._language.data.tokens.chunks import CHUNK, encode_after
 from ..._language.data.tokens.formats import TemplateError
 from ..._language.data.tokens.library import LibraryTokenizer
 from ..._language.models import LanguageModel
-from ..._language.models.lora import adapted, detach, lora_of, targeted
+from ..._language.models.adapters.merging import detach
+from ..._language.models.lora import adapted, lora_of, targeted
 from ..._serialization.checkpoint import open_checkpoint
 from ..._support.files import duplicate
 from ...nn import Module

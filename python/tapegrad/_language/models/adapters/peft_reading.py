@@ -1,24 +1,22 @@
-"""An adapter as peft stores it: the options of adapter_config.json, and the tensors' names and shapes."""
+"""Reading an adapter as peft stores it."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any
 
-from .... import _core, nn
+from .... import _core
 from ...._support.errors import InputError
 from ...._tensor import Tensor
 from ..architecture import Options, Pretrained
 from ..layers import unsupported
-from ..lora import Lora, attach, sizes_of
-from ..model import LanguageModel
+from ..lora import Lora, attach
 from ..weights import FLOATS, Weight
-from .lookup import COPY
+from .peft_names import PREFIX, Entry, entries_of, is_named
 from .targets import Site, matching, modules_matching, shortest_names, sites_of
-from .terms import stored, terms_of
+from .terms import terms_of
 from .tying import own_head
 
-_PREFIX = "base_model.model."
 _OFF: tuple[object, ...] = (None, False, {}, [])
 _NAMES, _PATTERN_OR_NAMES = (list, type(None)), (str, list, type(None))
 _HONOURED: dict[str, tuple[type, ...]] = {
@@ -41,23 +39,6 @@ _ALLOWED: dict[str, list[object]] = {
     "init_lora_weights": [True, False, "gaussian", "eva", "orthogonal"],
 }
 
-_Form: TypeAlias = Literal["same", "transposed", "stacked A", "stacked B"]
-
-
-class _Entry(NamedTuple):
-    """A parameter of ours, and how peft's tensor holds it."""
-
-    name: str
-    parameter: Tensor
-    form: _Form = "same"
-
-    def as_pefts(self, values: Tensor) -> Tensor:
-        if self.form == "stacked A":
-            return values.flatten(0, 1)
-        if self.form == "stacked B":
-            return values.permute(1, 2, 0).flatten(1)
-        return values.T if self.form == "transposed" else values
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Stacked(Weight):
@@ -73,50 +54,6 @@ class _Stacked(Weight):
     def read_into(self, values: Tensor) -> None:
         place = values.permute(1, 2, 0) if self.is_b else values
         place.copy_(self.stored.read().view(place.shape))
-
-
-def _pair_labels(site: Site, module: str, wrappers_outside: int = 0) -> tuple[str, str]:
-    """Of our A and B. peft wraps a module once for each parameter, and has an embedding's factors transposed."""
-    start = _PREFIX + module + ".base_layer" * wrappers_outside
-    if site.kind == "embedding":
-        return f"{start}.lora_embedding_B", f"{start}.lora_embedding_A"
-    return f"{start}.lora_A.weight", f"{start}.lora_B.weight"
-
-
-def _entries(model: LanguageModel, architecture: Pretrained) -> dict[str, _Entry]:
-    """By peft's labels."""
-    entries: dict[str, _Entry] = {}
-    sites = sites_of(model)
-    for path, layer in model.named_modules():
-        own, terms, module = stored(layer), terms_of(layer), architecture.peft_name(path)
-        for inside, term in enumerate(terms.values(), 1):
-            site = sites[path if term.parameter == "weight" else f"{path}.{term.parameter}"]
-            for part, label in zip("ab", _pair_labels(site, module, len(terms) - inside), strict=True):
-                form: _Form = "transposed" if site.kind == "embedding" else "same"
-                if site.weight.ndim == 3:
-                    form = "stacked A" if part == "a" else "stacked B"
-                entries[label] = _Entry(f"{path}.{term.name(part)}", own[term.name(part)], form)
-            if term.dora:
-                magnitude = _Entry(f"{path}.lora_magnitude", own["lora_magnitude"])
-                entries[f"{_PREFIX}{module}.lora_magnitude_vector"] = magnitude
-        for name in [name.removeprefix(COPY) for name in own if name.startswith(COPY)]:
-            form = "transposed" if _is_transposed(model, f"{path}.{name}") else "same"
-            entries[f"{_PREFIX}{module}.{name}"] = _Entry(f"{path}.{COPY}{name}", own[COPY + name], form)
-    return entries
-
-
-def _is_transposed(model: LanguageModel, name: str) -> bool:
-    """Whether transformers holds the transpose of this parameter."""
-    return bool(hasattr(model, "_is_transposed") and model._is_transposed(name))
-
-
-def _is_named(key: str, names: str | Collection[str] | None) -> bool:
-    if isinstance(names, str):
-        return bool(re.fullmatch(names, key))
-    return any(key == name or key.endswith(f".{name}") for name in names or ())
-
-
-# Reading
 
 
 def _check(options: Options) -> None:
@@ -143,17 +80,17 @@ def _is_in_chosen_layer(module: str, options: Options) -> bool:
 def _is_targeted(site: Site, module: str, options: Options) -> bool:
     """By peft's rules. It passes over the weights of any other layer."""
     targets, parameters = options.get("target_modules"), options.get("target_parameters")
-    if _is_named(f"{module}.{site.parameter}", parameters):
+    if is_named(f"{module}.{site.parameter}", parameters):
         return True
-    if site.parameter != "weight" or _is_named(module, options.get("exclude_modules") or None):
+    if site.parameter != "weight" or is_named(module, options.get("exclude_modules") or None):
         return False
     if targets is None:
         # peft has defaults for each family, which are the layers that it then saved.
         return not parameters
     if isinstance(targets, str):
         is_linear = site.kind != "embedding" and site.role != "head"
-        return is_linear if targets.lower() == "all-linear" else _is_named(module, targets)
-    return module in targets or (_is_named(module, targets) and _is_in_chosen_layer(module, options))
+        return is_linear if targets.lower() == "all-linear" else is_named(module, targets)
+    return module in targets or (is_named(module, targets) and _is_in_chosen_layer(module, options))
 
 
 def _exceptions(patterns: Mapping[str, Any] | None, keys: dict[str, str], sites: dict[str, Site]) -> str | None:
@@ -177,13 +114,13 @@ def _settings(options: Options, labels: Collection[str], architecture: Pretraine
     with own_head(model):
         every, theirs = sites_of(model), {path: architecture.peft_name(path) for path, _ in model.named_modules()}
         holders = {path for path, module in model.named_modules() if any(True for _ in module.parameters())}
-        saved = [path for path in theirs if path in holders and _is_named(theirs[path], options.get("modules_to_save"))]
+        saved = [path for path in theirs if path in holders and is_named(theirs[path], options.get("modules_to_save"))]
         modules = shortest_names(saved, lambda target: modules_matching(model, target))
     owners = {label.partition(".lora_")[0].replace(".base_layer", "") for label in labels if ".lora_" in label}
     sites = {
         name: site
         for name, site in every.items()
-        if _PREFIX + theirs[site.path] in owners
+        if PREFIX + theirs[site.path] in owners
         and _is_targeted(site, theirs[site.path], options)
         and not any(f"{site.path}.".startswith(f"{path}.") for path in saved)
     }
@@ -192,14 +129,14 @@ def _settings(options: Options, labels: Collection[str], architecture: Pretraine
     # With the two tied, peft names only the embedding, and saves the head's tensors too.
     ends = [site for site in every.values() if site.role in ("embedding", "head")]
     are_held = [
-        _PREFIX + theirs[site.path] in owners or f"{_PREFIX}{theirs[site.path]}.weight" in labels for site in ends
+        PREFIX + theirs[site.path] in owners or f"{PREFIX}{theirs[site.path]}.weight" in labels for site in ends
     ]
     is_shared = (
         len(ends) == 2 and ends[0].weight is ends[1].weight and any(site.name in [*sites, *saved] for site in ends)
     )
     parameters = options.get("target_parameters")
     keys = {name: theirs[site.path] for name, site in sites.items()}
-    keys |= {name: key for name in sites if _is_named(key := f"{keys[name]}.{sites[name].parameter}", parameters)}
+    keys |= {name: key for name in sites if is_named(key := f"{keys[name]}.{sites[name].parameter}", parameters)}
     return Lora(
         rank=options.get("r", 8),
         alpha=options.get("lora_alpha", 8),
@@ -218,7 +155,7 @@ def _is_same(one: Weight, other: Weight) -> bool:
     return one.shape == other.shape and one.read(_core.float32).equal(other.read(_core.float32))
 
 
-def _weight(label: str, tensor: _core.Stored, entry: _Entry) -> Weight:
+def _weight(label: str, tensor: _core.Stored, entry: Entry) -> Weight:
     expected = tuple(entry.as_pefts(entry.parameter).shape)
     if tuple(tensor.shape) != expected:
         raise InputError(f"{label} has the shape {tuple(tensor.shape)}, but its configuration implies {expected}")
@@ -228,12 +165,12 @@ def _weight(label: str, tensor: _core.Stored, entry: _Entry) -> Weight:
 
 
 def _without_idle(tensors: Mapping[str, _core.Stored], architecture: Pretrained) -> dict[str, _core.Stored]:
-    """Names such as `q_proj` reach a tower's layers too. Tuning on text leaves their B at zero, where it does nothing."""
+    """Names such as `q_proj` reach a tower's layers too. Tuning on text leaves their B at zero."""
     idle = {
         module
         for label, tensor in tensors.items()
         if (module := label.removesuffix(".lora_B.weight")) != label
-        and architecture.is_beside(f"{module.removeprefix(_PREFIX)}.weight")
+        and architecture.is_beside(f"{module.removeprefix(PREFIX)}.weight")
         and tensor.dtype in FLOATS
         and not tensor.read().any()
     }
@@ -252,9 +189,9 @@ def read(
         raise InputError(f"target_modules, or another option that names layers, is no pattern: {error}") from None
     model = architecture.hollow()
     with own_head(model):
-        sites = {_PREFIX + architecture.peft_name(site.path): site for site in sites_of(model).values()}
+        sites = {PREFIX + architecture.peft_name(site.path): site for site in sites_of(model).values()}
     attach(model, lora, initialise=False)
-    entries, names = _entries(model, architecture), {id(each): name for name, each in model.named_parameters()}
+    entries, names = entries_of(model, architecture), {id(each): name for name, each in model.named_parameters()}
     weights: dict[str, Weight] = {}
     for label, tensor in tensors.items():
         if entry := entries.get(label):
@@ -269,60 +206,3 @@ def read(
         elif (site := sites.get(label.partition(".lora_")[0])) is None or terms_of(site.layer) or site.kind == "bare":
             weights[f"unknown {label}"] = Weight(label, tensor)
     return lora, weights
-
-
-# Writing
-
-
-def _patterns(values: dict[str, Any], usual: float, shorten: Callable[[list[str]], list[str]]) -> dict[str, Any]:
-    others = dict.fromkeys(value for value in values.values() if value != usual)
-    return {
-        re.escape(name): value for value in others for name in shorten([key for key in values if values[key] == value])
-    }
-
-
-def _has_copies(module: nn.Module) -> bool:
-    return any(name.startswith(COPY) for name in module._parameters)
-
-
-def written(model: LanguageModel, lora: Lora, architecture: Pretrained) -> tuple[Options, dict[str, Tensor]]:
-    """The options, apart from where the base model is, and the tensors."""
-    theirs = {path: architecture.peft_name(path) for path, _ in model.named_modules()}
-    sites = {name: site for name, site in sites_of(model).items() if site.parameter in terms_of(site.layer)}
-    keys = {
-        name: f"{theirs[site.path]}.{site.parameter}" if site.kind == "bare" else theirs[site.path]
-        for name, site in sites.items()
-    }
-    known = {*theirs.values(), *keys.values()}
-    known |= {f"{theirs[site.path]}.{site.parameter}" for site in sites_of(model).values()}
-
-    def shorten(chosen: list[str]) -> list[str]:
-        # A tower's layers have the same short names, and are not in this model.
-        if any(path != name for path, name in theirs.items()):
-            return sorted(chosen)
-        return shortest_names(chosen, lambda short: [key for key in known if _is_named(key, [short])])
-
-    sizes = sizes_of(lora, sites)
-    # A head that shares the embedding's adapter has its rank and alpha.
-    if lora.tied:
-        first = {id(site.weight): sizes[name] for name, site in reversed(sites.items())}
-        sizes = {name: first[id(site.weight)] for name, site in sites.items()}
-    in_full = [path for path, module in model.named_modules() if _has_copies(module)]
-    outermost = [path for path in in_full if not any(path.startswith(f"{other}.") for other in in_full)]
-    layers = [name for name, site in sites.items() if site.kind != "bare"]
-    options = {
-        **{"peft_type": "LORA", "task_type": "CAUSAL_LM", "inference_mode": True, "bias": "none"},
-        **{"r": lora.rank, "lora_alpha": lora.alpha or 2 * lora.rank, "lora_dropout": lora.dropout},
-        "target_modules": shorten([keys[name] for name in layers]),
-        "fan_in_fan_out": any(sites[name].transposed or _is_transposed(model, f"{name}.weight") for name in layers),
-    }
-    variants = {
-        **{"use_rslora": lora.rslora, "use_dora": lora.dora, "ensure_weight_tying": lora.tied},
-        "target_parameters": shorten([key for name, key in keys.items() if name not in layers]),
-        "modules_to_save": shorten([theirs[path] for path in outermost]),
-        "rank_pattern": _patterns({keys[name]: rank for name, (rank, _) in sizes.items()}, lora.rank, shorten),
-        "alpha_pattern": _patterns({keys[name]: each for name, (_, each) in sizes.items()}, lora.usual_alpha, shorten),
-    }
-    tensors = {label: each.as_pefts(each.parameter.detach()) for label, each in _entries(model, architecture).items()}
-    # An older peft stumbles over an option that it does not know.
-    return options | {name: value for name, value in variants.items() if value}, tensors
