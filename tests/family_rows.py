@@ -17,6 +17,11 @@ WINDOWED = {"use_sliding_window": True, "sliding_window": 3}
 FULL, SLIDING = "full_attention", "sliding_attention"
 
 PHI3 = SIZES | {"hidden_size": 32, "num_key_value_heads": 2, "max_position_embeddings": 64, "pad_token_id": 3}
+GRANITE = {"embedding_multiplier": 3, "attention_multiplier": 0.2, "residual_multiplier": 0.4, "logits_scaling": 2.5}
+GRANITE4 = {
+    **{"layer_types": ["attention"] * 3, "num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 2},
+    **{"shared_intermediate_size": 20, "position_embedding_type": "rope", "tie_word_embeddings": True},
+}
 GEMMA2 = DECODER | {"sliding_window": 3, "query_pre_attn_scalar": 5, "final_logit_softcapping": 2.0}
 GEMMA3 = GEMMA2 | {"sliding_window_pattern": 3}
 # Its scores are not scaled, so with larger heads float32 could not settle the gradients.
@@ -69,11 +74,8 @@ ROWS = {
     "smollm3": ("smollm3", DECODER | WINDOWED | {"no_rope_layer_interval": 2, "pad_token_id": 3}),
     "phi3": ("phi3", PHI3 | {"sliding_window": 3}),
     "phi3, partial LongRoPE": ("phi3", PHI3 | {"partial_rotary_factor": 0.75, ORIGINAL: 12, "rope_scaling": LONGROPE}),
-    "granite": (
-        "granite",
-        DECODER
-        | {"embedding_multiplier": 3, "attention_multiplier": 0.2, "residual_multiplier": 0.4, "logits_scaling": 2.5},
-    ),
+    "granite": ("granite", DECODER | GRANITE),
+    "granite 4": ("granitemoehybrid", DECODER | GRANITE | GRANITE4),
     "gemma": ("gemma", DECODER | {"hidden_act": "gelu"}),
     "gemma2": ("gemma2", GEMMA2 | {"attn_logit_softcapping": 1.5}),
     "vaultgemma": ("vaultgemma", GEMMA2 | {"attn_logit_softcapping": 1.5}),

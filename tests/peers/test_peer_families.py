@@ -68,8 +68,9 @@ def test_a_family_is_read_from_the_spelling_that_was_asked_for(published, tmp_pa
 @pytest.mark.parametrize("model_type", sorted({exported(options_of(row))["model_type"] for row in ROWS}))
 def test_the_defaults_are_those_of_transformers(model_type):
     """It writes them all out, so the two configurations make the same model only if ours are the same."""
-    family, silent = understand({"model_type": model_type})
-    _, explicit = understand(json.loads(transformers.AutoConfig.for_model(model_type).to_json_string(use_diff=False)))
+    dense = {"num_local_experts": 0, "layer_types": ["attention"] * 32} if model_type == "granitemoehybrid" else {}
+    family, silent = understand(options := {"model_type": model_type, **dense})
+    _, explicit = understand(json.loads(transformers.AutoConfig.for_model(**options).to_json_string(use_diff=False)))
 
     def outline(config):
         """The layers, their settings and their shapes."""
@@ -87,6 +88,7 @@ UNSIZED = {name: value for name, value in LLAMA3.items() if name != ORIGINAL}
 OUTER = {ORIGINAL: 16}
 PHI3 = "phi3, partial LongRoPE"
 EDITS = {
+    "granite 4 with no positions": ("granite 4", {"position_embedding_type": "nope"}),
     "heads by their alias": ("gpt2", {"num_attention_heads": 2}),
     "the other aliases": (
         "gpt2",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .... import nn
 from ...._tensor import Tensor
 from ..layers import MLP, Attention, Block
 from ..layout import Layout, Scoring
@@ -37,7 +38,7 @@ class Granite(Decoder):
     model_type, class_name, config_class = "granite", "GraniteForCausalLM", GraniteConfig
     config: GraniteConfig
 
-    def _block(self, layer: int) -> Block:
+    def _block(self, layer: int) -> nn.Module:
         return GraniteBlock(self.config, layer)
 
     def _hidden(self, ids: Tensor, layout: Layout) -> Tensor:
