@@ -16,12 +16,13 @@ from ..._support import files as _files
 from ..._support.errors import InputError
 from ..._tensor import Tensor
 from ...autograd import no_grad
-from ..data import TOKENIZER_FILES, Codec
+from ..data import TOKENIZER_FILES
 from . import hub as _hub
 from .adapters import peft_writing
 from .adapters.merging import check_mergeable, merged_weight
 from .adapters.tying import parts_head
 from .architecture import Architecture, Options, Pretrained, untied
+from .bundle import own_codec
 from .folders import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -100,9 +101,8 @@ def _write_tokenizer(folder: Path, model: LanguageModel) -> dict[str, Any]:
     for name in ["tokenizer.model"] if "codec" in origin else _TOKENIZER_FILES:
         if "folder" in origin and (source := Path(origin["folder"], name)).exists():
             _copy(source, folder)
-    if "codec" not in origin:
+    if not (codec := own_codec(model) if "codec" in origin or "gguf" in origin else None):
         return {}
-    codec = Codec.from_json(origin["codec"])
     codec.save(folder)
     tokenizer, stops = codec.tokenizer, sorted(codec.stop_ids)
     ids = {"bos_token_id": tokenizer.start_id, "eos_token_id": stops if len(stops) > 1 else next(iter(stops), None)}

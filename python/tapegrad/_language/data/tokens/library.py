@@ -29,7 +29,9 @@ class _Engine:
             self._compiled = hasattr(self.tokenizer, "compile")
             if self._compiled:
                 self.tokenizer = self.tokenizer.compile()
-        except Exception as error:  # Before 1.0 it raises no narrower type.
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A panic is no Exception, and its class cannot be imported.
             raise InputError(f"tokenizers {library.__version__} cannot load this tokenizer: {error}") from None
 
     def encode(self, text: str, *, marked: bool = False) -> list[int]:

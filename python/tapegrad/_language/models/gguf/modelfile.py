@@ -52,6 +52,8 @@ def text_of(codec: Codec, name: str, base: str | None = None, context: int | Non
     else:
         template, notes = derive(codec, adds_start(codec))
         lines += [f'TEMPLATE """{template}"""'] if template else []
+        if "<turn|>" in codec.tokenizer.specials:
+            notes.append("Ollama writes Gemma 4's chats in its own way, whatever the TEMPLATE says")
         # The template has it too, in a form that holds any text.
         if (system := codec.system) and _survives(system, "\n\t") and '""' not in system and system == system.strip():
             lines.append(f'SYSTEM """{system}"""')
