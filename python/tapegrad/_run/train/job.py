@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..._language.models.bundle import Bundle
@@ -32,7 +33,7 @@ class Job:
     def trainable_only(self) -> bool:
         return bool(self.bundle and self.bundle.is_an_adapter)
 
-    @property
+    @cached_property
     def fingerprints(self) -> dict[str, str | None]:
         held_out = self.validation
         return {

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,37 +11,25 @@ from ... import checkpoint
 from ..._support.errors import InputError
 from ..._support.terminal import counted
 from ...distributed import DistError
-from .changes import FREE, differences, only_shared_anew
 from .diagnosis import diagnose
-from .evaluation import evaluating, mean_loss, summed_loss
 from .folder import RunFolder
 from .job import Job
-from .likeness import changed_loss, changed_parts, layers_of, likeness
+from .likeness import layers_of, likeness
 from .log import Metrics, MetricsLog
 from .migrations import VERSION
-from .plan import ARCHITECTURE, LORA
 from .process_group import process_group
 from .progress import Display
 from .randomness import generators_kept, reseed
+from .resuming import Resumption
 from .saved import Saved, Tally
-from .settings import GROUPING
 from .signals import StopRequests
-from .source import ALL, Outset, Part, Source
+from .source import Outset
+from .validation import Abandoned, Validation
 
 _SKIPS_TOLD = 10
-_LONG_IN_STEPS = 300
 _MOST_DRIFT_STEPS = 100
-# The losses of two steps can be compared only while these stay as they were.
-_WHAT_BEST_MEANS = ("validation_data", "validation_rows", "context", "dpo_beta")
-# The model itself is compared, and not the settings that made it.
-_OF_THE_MODEL = ("preset", "from", *LORA, *ARCHITECTURE)
 # The last weights are clearly worse than the best if their loss is higher by this share, and by this much.
 _WORSE_SHARE, _WORSE_BY = 0.02, 1e-3
-_IN_THE_GROUPS = ("optimizer", "beta1", "beta2", "momentum", "weight_decay")
-
-
-class _Abandoned(Exception):
-    """A request to stop came during a long last validation."""
 
 
 class Trainer:
@@ -67,10 +55,11 @@ class Trainer:
         self._tokens, self._seconds = 0, 0.0
         self._changed = self._validation_failed = False
         self._stop, self._saved_at = StopRequests(display.note), time.monotonic()
-        # Such a run saves before its last step, so that the validation after it can be broken off.
-        last_rows = min(job.validation.steps_per_epoch(1), self.settings.last_rows) if job.validation else 0
-        self._ends_slowly = last_rows > _LONG_IN_STEPS * self.settings.rows
+        self._validation = Validation(job, self._is_stopped, display.note) if job.validation else None
         self._layers = layers_of(self.learner.model)
+
+    def _is_stopped(self) -> bool:
+        return self._stop.signal is not None
 
     @property
     def _is_out_of_patience(self) -> bool:
@@ -101,65 +90,12 @@ class Trainer:
 
     def resume(self, saved: Saved, accept_changes: bool, how_to_accept: str, weights: bool = True) -> None:
         """Takes up a checkpoint's state, once it is known to be of this run. Without `weights`, only its step."""
-        steps, note, job = self.settings.steps, self._display.note, self.job
-        before = {"ranks": 1} | saved.identity | saved.data
-        now = {"ranks": 1} | job.identity | self._fingerprints
-        if "lr" in before and "lr" in now and (regrouped := differences(before, now, GROUPING)):
-            raise InputError(
-                f"a run keeps its optimizer and the proportions of its rates, but {'; '.join(regrouped)}. "
-                "Undo that, or start a new run"
-            )
-
-        def check(changes: list[str]) -> list[str]:
-            if changes and not accept_changes:
-                raise InputError(
-                    f"this is not the run that was saved: {'; '.join(changes)}. "
-                    f"Undo that to continue it exactly, or {how_to_accept} to go on regardless"
-                )
-            return changes
-
-        shared_anew = only_shared_anew(before, now)
-        compared = [name for name in before | now if name not in (*FREE, *_OF_THE_MODEL, *shared_anew)]
-        remade = changed_parts(saved, job, self._layers) if job.has_own_code else []
-        changes = check(differences(before, now, compared) + remade)
-        step, planned = saved.step, saved.identity["steps"]
-        if steps != planned and steps <= step:
-            raise InputError(f"the run has already taken {step:,} steps, so it cannot end at step {steps:,}")
-        self.step = self.saved_step = step
-        if not weights:
-            return
-        with generators_kept():
-            checkpoint.load(saved.path, self.learner.model, self.learner.optimizer, trainable_only=job.trainable_only)
-        if not changes and job.has_own_code:
-            changes = remade = check(self._team.by_leader(lambda: changed_loss(saved, job), "the check of the loss"))
-        # Rank 0 goes on to rename the file.
-        self._team.gather(None, "the loading of the checkpoint", patient=True)
-        # Otherwise the groups stay as they were saved, since some optimizers keep counts in them.
-        if differences(before, now, _IN_THE_GROUPS):
-            self.learner.reset_groups()
-        self.tally = saved.tally
-        self._changed = bool(changes or shared_anew)
-        if changes:
-            note(f"Going on although {'; '.join(changes)}.")
-        if remade or differences(before, now, _WHAT_BEST_MEANS):
-            self.tally = Tally(self.tally.skipped, self.tally.skipped_in_a_row)
-        elif changes:
-            self._keep_later_best()
-        if steps != planned and not self._is_out_of_patience:
-            note(f"The run now ends at step {steps:,}, not {planned:,}, and the rate follows the schedule to there.")
-        if saved.device != str(self.learner.device) and step < steps:
-            note(f"The run was on {saved.device}. On {self.learner.device} it goes on alike, but not to the bit.")
-        if (ran := saved.ranks) != self._team.size and step < steps:
-            note(
-                f"The run was on {ran} rank{'s' * (ran > 1)}. On {self._team.size} it goes on alike, with "
-                f"{self.settings.rows:,} rows a step, but not to the bit."
-            )
-
-    def _keep_later_best(self) -> None:
-        """The best weights may be from lost steps, which a changed run will not take again."""
-        with contextlib.suppress(OSError, InputError):
-            if (best := Saved.at(self.folder.best).tally).best_step > self.step:
-                self.tally = Tally(self.tally.skipped, self.tally.skipped_in_a_row, best.best_step, best.best_loss)
+        resumption = Resumption(self.job, saved, self._layers, None if accept_changes else how_to_accept)
+        self.step = self.saved_step = saved.step
+        if weights:
+            resumption.load()
+            self.tally, self._changed = resumption.tally(self.folder.best), resumption.has_changed
+            resumption.tell(self._display.note, not self.is_finished)
 
     def run(self, on_step: Callable[[Metrics], object] | None = None) -> int | None:
         """Trains until it is finished. Returns the signal that asked it to stop, if one did."""
@@ -175,12 +111,11 @@ class Trainer:
                     # Changes that were accepted once stay accepted.
                     self._write(self.folder.newest)
                 if self.job.prepare and not self.is_finished:
-                    note, stop = self._display.note, self._stop
-                    self.job.prepare(Outset(self.step, self.folder.reference, note, lambda: stop.signal is not None))
+                    self.job.prepare(Outset(self.step, self.folder.reference, self._display.note, self._is_stopped))
                 self._loop(log, on_step)
                 if self.is_finished:
                     self._check_result()
-        except _Abandoned:
+        except Abandoned:
             self._agree()
             self.step = self.saved_step
         except BaseException as error:
@@ -203,16 +138,16 @@ class Trainer:
         return self._stopped_by is None and not self._failed
 
     def _loop(self, log: MetricsLog | None, on_step: Callable[[Metrics], object] | None) -> None:
-        settings = self.settings
+        settings, validation = self.settings, self._validation
         failure: BaseException | None = None
         while not self.is_finished and self._agree(failure is not None):
             last = self.step + 1 == settings.steps
-            if last and self._ends_slowly:
+            if last and validation and validation.ends_slowly:
                 self._save(log)
             metrics = self._take_step()
             at_an_end = last or self.step == 1
-            if self.job.validation and (at_an_end or self.step % settings.validate_every == 0):
-                metrics |= self._validate(self.job.validation, last)
+            if validation and (at_an_end or self.step % settings.validate_every == 0):
+                metrics |= self._validate(validation, last)
             if "val_loss" in metrics or ("loss" in metrics and (at_an_end or self.step % settings.log_every == 0)):
                 if log:
                     log.add(metrics)
@@ -294,49 +229,17 @@ class Trainer:
             rest = " Further skips are only counted." * (self.tally.skipped == _SKIPS_TOLD)
             self._display.note(f"Skipped step {step:,}: {cause}.{rest}")
 
-    def _measure(self, source: Source, most: int | None, may_stop: bool = False) -> Metrics:
-        def parts(share: slice) -> Iterator[Part]:
-            for part in source.in_order(self.settings.pass_rows, most, share):
-                if may_stop and self._stop.signal is not None:
-                    raise _Abandoned
-                yield part
-
-        reseed(self.settings.seed, "validation")
-        try:
-            with evaluating(self.learner.model), self.learner.objective.measuring() as figures:
-                with self.learner.passes(parts(self._team.share)) as passes:
-                    mine = summed_loss(self.learner.loss_of, passes)
-                others = self.job.measure(parts(ALL)) if self.job.measure else {}
-        except _Abandoned:
-            self._team.gather(None, "validation", patient=True)
-            raise
-        if None in (sums := self._team.gather(mine, "validation", patient=True)):
-            raise _Abandoned
-        (loss, weight), everyones = mean_loss(*sums), self._team.gather(dict(figures), "validation")
-        means = {f"val_{name}": sum(each.get(name, 0) for each in everyones) / weight for name in everyones[0]}
-        return {"val_loss": loss, **means, **others}
-
-    def _validate(self, source: Source, last: bool) -> Metrics:
-        """Validates on the fixed sample, which alone decides what is best, and at the end on all that it can afford."""
-        metrics = self._measure(source, self.settings.validation_rows)
+    def _validate(self, validation: Validation, last: bool) -> Metrics:
+        metrics = validation.on_the_sample()
         tally, loss = self.tally, metrics["val_loss"]
         tally.since_best, tally.last_loss = tally.since_best + 1, loss if math.isfinite(loss) else None
         if math.isfinite(loss) and (tally.best_loss is None or loss < tally.best_loss):
             tally.best_step, tally.best_loss, tally.since_best = self.step, loss, 0
             if self._team.leads:
                 self._write(self.folder.best, with_optimizer=False)
-        if last and (rows := source.steps_per_epoch(1)) > (sampled := self.settings.validation_rows):
-            most = max(sampled, self.settings.last_rows)
-            if most < rows:
-                self._display.note(
-                    f"The last validation takes a sample, {most:,} of {rows:,} rows, so as not to outlast the training."
-                )
-            elif self._ends_slowly:
-                self._display.note("Validating on the whole split.")
-            if most > sampled:
-                metrics = self._measure(source, most if most < rows else None, self._ends_slowly)
-            metrics |= {"val_rows": most} if most < rows else {}
-        elif self._is_out_of_patience and source.steps_per_epoch(1) > self.settings.validation_rows:
+        if last:
+            metrics = validation.at_the_end(metrics)
+        elif self._is_out_of_patience and validation.is_sampled:
             # These weights are not the ones to keep, so they are not worth the whole split.
             metrics["val_rows"] = self.settings.validation_rows
         self._validation_failed = not math.isfinite(metrics["val_loss"])
