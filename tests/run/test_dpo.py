@@ -51,9 +51,9 @@ def train(*flags, **options):
     return metrics(options.get("out", "run"))
 
 
-def evaluated(capsys, model):
+def evaluated(capsys, model, *flags):
     capsys.readouterr()
-    assert main(["eval", model, "held.jsonl", "--json", "--device", "cpu"]) == 0
+    assert main(["eval", model, "held.jsonl", "--json", "--device", "cpu", *flags]) == 0
     return json.loads(capsys.readouterr().out)
 
 
@@ -175,6 +175,7 @@ def test_more_steps_are_against_the_same_reference(start):
 
 def test_a_changed_model_is_never_taken_for_the_reference(capsys, monkeypatch):
     train("--from", "base", steps=2)
+    train("--from", "base", "--answer-field", "chosen", out="imitated", steps=1)
     interrupt(monkeypatch, Learner, "apply", 1, die)
     with pytest.raises(SystemExit):
         main(words("--from", "base", out="unsaved"))
@@ -182,7 +183,26 @@ def test_a_changed_model_is_never_taken_for_the_reference(capsys, monkeypatch):
     tg.models.save(tiny("llama", 258, context=64), "base", overwrite=True)
     byte_level("base", TEMPLATE)
     assert "that model has changed since" in refusal(capsys, *words("--resume"))
+    Path("run/reference.safetensors").unlink()
+    for command in words("--resume"), ["eval", "run", "held.jsonl"], ["eval", "imitated", "held.jsonl"]:
+        assert "that model has changed since" in refusal(capsys, *command, "--device", "cpu")
     assert train("--resume", out="unsaved")[0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
+
+
+def test_eval_has_an_adapters_reference_on_the_base_as_it_is_quantised(capsys):
+    tg.models.save(tiny("llama", 258, context=64, width=32, mlp_width=32), "base", overwrite=True)
+    byte_level("base", TEMPLATE)
+    for flags in [], ["--quantize", "q8_0"]:
+        train(*LORA, "--lr", "0", "--overwrite", *flags, steps=1)
+        for _ in range(2):
+            assert evaluated(capsys, "run", "--quantize", "q8_0")["margin"] == pytest.approx(0, abs=1e-5)
+            Path("run/reference.safetensors").unlink(missing_ok=True)
+
+
+def test_eval_of_the_run_under_an_adapter_takes_that_runs_reference(capsys):
+    train("--from", "base", "--lr", "0.01", out="first")
+    train("--from", "first", "--lora-rank", "2", steps=1)
+    assert evaluated(capsys, "run/base.safetensors") == pytest.approx(evaluated(capsys, "first"), abs=1e-4)
 
 
 def test_cutting_a_step_into_parts_and_passes_changes_nothing():

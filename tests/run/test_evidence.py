@@ -152,9 +152,13 @@ def test_every_answer_of_a_chat_counts_and_cut_ones_do_not(capsys):
     assert [found[name] for name in ("exact", "answers", "cut_answers")] == [1, 1, 1]
 
 
-def test_eval_goes_on_without_a_base_that_is_gone(capsys):
+@pytest.mark.parametrize("fate", ["gone", "trained further"])
+def test_eval_goes_on_without_a_base_that_is_gone_or_has_changed(fate, capsys):
     assert said(capsys, "train", "lessons.jsonl", *TUNE, "--out", "run", "--steps", 1)
-    shutil.rmtree("base")
+    if fate == "gone":
+        shutil.rmtree("base")
+    else:
+        said(capsys, "train", "--out", "base", "--resume", "--steps", 21)
     out, err = said(capsys, "eval", "run", "right.jsonl", "--json", "--device", "cpu")
     assert "could not be measured" in err and "base_exact" not in json.loads(out) and "exact" in json.loads(out)
 

@@ -135,6 +135,14 @@ def open_bundle(
     return bundle_of(found, codec_of(found.origin), _for_use(found, device, frozen))
 
 
+def open_base(base: Base, device: DeviceLike) -> Bundle[Codec]:
+    """What a run of every weight began from, to compare it with. It is refused if it is another model by now."""
+    found = open_source(base.source, revision=base.revision)
+    if base.fingerprint not in (None, found.fingerprint()):
+        raise InputError(f"the run began from {base.source}, and that model has changed since")
+    return bundle_of(found, codec_of(found.origin), _for_use(found, device, frozen=True))
+
+
 def open_for_tuning(
     source: Source, codec: Codec, device: DeviceLike, lora: Lora | None, architecture: Architecture
 ) -> Bundle[Codec]:
@@ -143,7 +151,7 @@ def open_for_tuning(
         _core.device(device), lora is not None, architecture
     )
     if lora is None:
-        return Bundle(model.train(), codec, identify(source))
+        return Bundle(model.train(), codec, identify(source, source.fingerprint()))
     if source.lora is None:
         attach(model, lora)
     elif source.base is None:

@@ -33,7 +33,7 @@ _FOLDER_FILES = (_folders.CONFIG, _folders.WEIGHTS, _folders.SHARDS, _folders.IN
 
 @dataclass(frozen=True)
 class Base:
-    """The model that a run started from. Only a LoRA run needs it again, and so has its fingerprint."""
+    """The model that a run started from. A run of an earlier release has its fingerprint only under LoRA."""
 
     source: str
     revision: str | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from ... import _core
 from ..._language.data import Codec, Dataset
 from ..._language.models import adapter_off
-from ..._language.models.bundle import Bundle, open_bundle
+from ..._language.models.bundle import Bundle, open_base
 from ..._language.models.model import LanguageModel
 from ..._language.models.opening import Base
 from ..._support.errors import InputError, MissingExtra
@@ -85,7 +85,7 @@ class Exam:
                 note(f"The base model, {bundle.base.source}, could not be measured: {error}")
 
     def _opened(self, base: Base, device: _core.device) -> LanguageModel:
-        found = open_bundle(f"{base.source}@{base.revision}" if base.revision else base.source, device, frozen=True)
+        found = open_base(base, device)
         if not found.codec.tokenizer.agrees_with(self._codec.tokenizer):
             raise InputError("it now has another tokenizer")
         return found.model

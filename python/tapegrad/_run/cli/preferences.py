@@ -8,8 +8,10 @@ from typing import Any
 
 from ..._language.data import Dataset
 from ..._language.models import load
+from ..._language.models.bundle import open_base
 from ..._language.models.lora import lora_of
 from ..._language.models.model import LanguageModel
+from ..._language.models.opening import KEPT_BASE, Base
 from ..._language.objectives import DPO
 from ..._language.objectives.dpo import BETA
 from ..._serialization.checkpoint import RUN_CHECKPOINT
@@ -30,9 +32,18 @@ def reference_of(model: LanguageModel, name: str) -> tuple[Reference | None, flo
     by_dpo, has_adapter = "dpo_beta" in identity, lora_of(model) is not None
     if not has_adapter and "from" not in identity:
         return None, BETA
-    reference = Reference(model, lambda: load(identity["from"], model.device, frozen=True), has_adapter and not by_dpo)
-    if by_dpo and (stored := read(path.with_name(REFERENCE))):
-        reference.adopt(stored)
+    # An adapter's reference lies on the same base as the adapter does.
+    base, quantize = model._origin.get("base"), model._origin.get("quantize") if has_adapter else None
+
+    def reopen() -> LanguageModel:
+        if base and not has_adapter:
+            return open_base(Base(**base), model.device).model
+        return load(identity["from"], model.device, frozen=True, quantize=quantize)
+
+    reference = Reference(model, reopen, has_adapter and not by_dpo)
+    # The reference beside an adapter's base is the adapter's.
+    if by_dpo and path.name != KEPT_BASE and (stored := read(path.with_name(REFERENCE))):
+        reference.adopt(stored if quantize == identity.get("quantize") else stored | {"known": {}})
     return reference, identity.get("dpo_beta", BETA)
 
 
@@ -41,11 +52,7 @@ def _figures(model: LanguageModel, name: str, pairs: Dataset, rows: int) -> dict
     if reference is None:
         found = (each for batch in pairs.in_order(rows) for each in log_probs_by(model, batch))
         return {"loss": math.log(2), "likelier": sum(chosen > rejected for chosen, rejected in found) / count}
-    try:
-        reference.learn(pairs.in_order(rows))
-    except (InputError, OSError) as error:
-        error.add_note(f"Pairs are ranked against the model that {name} was trained from.")
-        raise
+    reference.learn(pairs.in_order(rows))
     objective, loss, before = DPO(beta), 0.0, 0
     with objective.measuring() as sums:
         for part in Preferences(pairs, "", reference=reference).in_order(rows, None):
@@ -64,11 +71,9 @@ def evaluate(model: LanguageModel, name: str, pairs: Dataset, rows: int, counts:
     if as_json:
         print(json.dumps(dict.fromkeys(["loss", "ranked", "margin"]) | figures | {"pairs": count} | counts))
     elif "ranked" in figures:
-        print(
-            f"\nloss {figures['loss']:.4f}, {figures['ranked']:.1%} of {counted(count, 'pair')} ranked rightly, ",
-            end="",
-        )
-        print(f"margin {figures['margin']:.3f}\n{likelier}, and under the reference in {figures['base_likelier']:.1%}.")
+        ranked = f"{figures['ranked']:.1%} of {counted(count, 'pair')} ranked rightly"
+        print(f"\nloss {figures['loss']:.4f}, {ranked}, margin {figures['margin']:.3f}")
+        print(f"{likelier}, and under the reference in {figures['base_likelier']:.1%}.")
     else:
         print(f"\n{likelier} of {counted(count, 'pair')}. The model has no base to be compared with.")
     return 0

@@ -8,7 +8,7 @@ from ... import _core
 from ..._language.data import Codec, Corpus, Dataset, Progress
 from ..._language.models import LanguageModel, Transformer
 from ..._language.models.architecture import Architecture
-from ..._language.models.bundle import Bundle, bundle_of, codec_of, load, open_for_tuning
+from ..._language.models.bundle import Bundle, bundle_of, codec_of, load, open_base, open_for_tuning
 from ..._language.models.gguf.finding import resolved
 from ..._language.models.lora import Lora
 from ..._language.models.opening import open_source
@@ -63,8 +63,10 @@ class Design:
         assert isinstance(architecture, Scratch)
         return Bundle(Transformer(architecture.config).to(device), codec)
 
-    def _first_model(self, device: _core.device) -> LanguageModel:
+    def _first_model(self, bundle: Bundle[Codec], device: _core.device) -> LanguageModel:
         """The model as the run began."""
+        if bundle.base and not bundle.lora:
+            return open_base(bundle.base, device).model
         if self.plan.setup.from_:
             return load(self.plan.setup.from_, device, frozen=True, quantize=self.plan.setup.quantize)
         return replace(self, source=None, resumes=False)._bundle(device, True).model
@@ -74,7 +76,7 @@ class Design:
         plan, model, settings = self.plan, bundle.model.eval(), self.plan.settings
         assert plan.setup.dpo_beta
         adapter_is_new = bool(plan.lora and self.source and not self.source.lora)
-        reference = Reference(model, lambda: self._first_model(device), adapter_is_new, settings.pass_tokens)
+        reference = Reference(model, lambda: self._first_model(bundle, device), adapter_is_new, settings.pass_tokens)
         pairs = functools.partial(Preferences, fingerprint=self.corpus.fingerprint, reference=reference)
         return Job(
             Learner(model, optimizer_for(model, settings), DPO(plan.setup.dpo_beta), settings),

@@ -108,6 +108,18 @@ class Reference:
         with self.opened():
             pass
 
+    def _reopened(self) -> LanguageModel:
+        try:
+            with generators_kept():
+                model = self._reopen()
+            with evaluating(model):
+                if self._signature is not None and not _are_alike(self._signature, _signature(model)):
+                    raise InputError("the model that the run began from has changed since")
+        except (InputError, OSError) as error:
+            error.add_note("Pairs that the run has not met are ranked against the model that it began from.")
+            raise
+        return model
+
     @contextlib.contextmanager
     def opened(self) -> Iterator[LanguageModel]:
         with contextlib.ExitStack() as stack:
@@ -115,16 +127,10 @@ class Reference:
             if self._adapter is not None:
                 stack.enter_context(_with_weights(model, self._adapter) if self._adapter else adapter_off(model))
             elif self.has_moved:
-                with generators_kept():
-                    model = self._reopen()
+                model = self._reopened()
             stack.enter_context(evaluating(model))
             if self._signature is None:
                 self._signature = _signature(model)
-            elif model is not self._model and not _are_alike(self._signature, _signature(model)):
-                raise InputError(
-                    "DPO needs the model that the run began from, for pairs that it has not met, and that model has "
-                    "changed since. Put it back, or start a new run --from this one"
-                )
             yield model
 
     def missing(self, batches: Iterable[Batch]) -> Iterator[Batch]:
