@@ -112,7 +112,7 @@ def test_the_chunked_loss_passes_both_gradient_checks(cap, small_chunks):
     targets = tg.randint(0, 5, (9,))
     for check in (tg.autograd.gradcheck, tg.autograd.gradgradcheck):
         # The rows depend on the weight too, as they do when the head is tied.
-        assert check(lambda x, w: _head.summed_loss(x + w[0], w, targets, cap), (hidden, weight))
+        assert check(lambda x, w: _head.Head(w, cap).summed_loss(x + w[0], targets), (hidden, weight))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gemma3"])
