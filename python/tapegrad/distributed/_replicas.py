@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from .. import _core
 from .._tensor import Tensor
 from .._tensor.backward import after_backward
-from ..nn._quantised import QuantisedMatrix
 from ._group import ProcessGroup, Work
 from ._objects import gathered
 from ._staging import Staged
@@ -61,8 +60,8 @@ def _bytes(tensor: Tensor) -> NDArray[np.uint8]:
 
 def broadcast_values(group: ProcessGroup, tensors: Iterable[Tensor]) -> None:
     """Gives every rank the values of the first. An equal tensor is not written, since a graph may have saved it."""
-    # Blocks are as their file has them, and never change.
-    listed = [each for each in tensors if not isinstance(each, QuantisedMatrix)]
+    # A quantised matrix is as its file has it, and never changes.
+    listed = [each for each in tensors if not getattr(each, "_IS_CONSTANT", False)]
     for bucket in buckets_of(listed, BUCKET_BYTES, large_alone=False):
         mine = Staged([listed[position] for position in bucket])
         theirs = mine.flat if group.rank() == 0 else mine.flat.clone()

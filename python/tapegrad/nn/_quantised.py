@@ -43,6 +43,7 @@ class QuantisedMatrix(Parameter):
     No part spans two matrices of a stack. With an `order`, the blocks' column `j` is the matrix's column `order[j]`.
     """
 
+    _IS_CONSTANT = True
     parts: tuple[Part, ...]
     order: Tensor | None
 
