@@ -1,6 +1,7 @@
 """Rows that share prefixes, tiny models of each way to mix tokens, and what such rows give one at a time."""
 
 import contextlib
+from unittest import mock
 
 import numpy as np
 
@@ -98,8 +99,16 @@ def assert_alike(found, wanted):
 
 
 @contextlib.contextmanager
+def before_each_block(model, call):
+    """Gives `call` each block and its input. A hook would keep the rows plain."""
+    run = model._run_block
+    with mock.patch.object(model, "_run_block", lambda block, x, *rest: call(block, x) or run(block, x, *rest)):
+        yield
+
+
+@contextlib.contextmanager
 def tokens_seen(model):
     """The (batch, time) of each call of the last block."""
     seen = []
-    with model.blocks[-1].register_forward_pre_hook(lambda _, inputs: seen.append(tuple(inputs[0].shape[:2]))):
+    with before_each_block(model, lambda block, x: seen.append(tuple(x.shape[:2])) if block is model.blocks[-1] else 0):
         yield seen

@@ -98,6 +98,10 @@ def test_flags_name_the_sides_or_have_one_imitated():
     corpus = read(record, prompt_field="ask", chosen_field="votes.up", rejected_field="votes.down")
     assert parts_of(corpus) == rows_after(ASKED)
     assert parts_of(read(PAIR, answer_field="chosen")) == [[ASKED, "Good«<|end|>»"]]
+    whole = PAIR | {"messages": chat("Q", "Fair")}
+    assert parts_of(read(whole, messages_field="messages")) == [[ASKED, "Fair«<|end|>»"]]
+    asked = PAIR | {"turns": chat("Q")}
+    assert parts_of(read(asked, messages_field="turns", chosen_field="chosen")) == rows_after(ASKED)
     with pytest.raises(InputError, match="no rejected answer: give --rejected-field"):
         read(record, prompt_field="ask", chosen_field="votes.up")
 

@@ -6,7 +6,7 @@ import pytest
 
 import tapegrad as tg
 from family_rows import ROWS, random_model
-from packed_rows import KINDS, alone, assert_alike, gradients, made, padded, random_rows, tokens_seen
+from packed_rows import KINDS, alone, assert_alike, before_each_block, gradients, made, padded, random_rows, tokens_seen
 from tapegrad._language.data import Batch
 from tapegrad._language.models import model as models
 from tapegrad._language.models.tree import Worth
@@ -131,6 +131,27 @@ def test_a_model_that_cannot_pack_is_cut_with_its_padding_counted(monkeypatch):
     assert seen[:3] == [(1, 50), (2, 20), (1, 10)]
 
 
+class Shifted(tg.nn.Module):
+    def forward(self, x):
+        return x + x.cumsum(1) / 10
+
+
+@pytest.mark.parametrize("own", ["hook", "layer", "late hook"])
+def test_a_users_code_that_mixes_a_rows_tokens_gets_plain_rows(own):
+    early = learner_of(model := made("rope", width=64), 20)
+    if own == "layer":
+        model.blocks[0].mlp = tg.nn.Sequential(model.blocks[0].mlp, Shifted())
+    else:
+        model.tokens.register_forward_hook(lambda _, ids, x: Shifted()(x))
+    assert_exact(early if own == "late hook" else learner_of(model, 20), *chats(SYSTEM))
+
+
+def test_an_adapters_hooks_leave_the_prefix_shared():
+    with tokens_seen(model := tg.models.add_lora(made("rope", width=64), 2, dora=True)) as seen:
+        learner_of(model, 20).gradient(parts_of(*chats(SYSTEM)), 1)
+    assert seen == [(1, 40), (1, 20), (1, 20)]
+
+
 def test_dropout_goes_by_the_seed_and_the_step_with_or_without_checkpointing():
     learner = learner_of(model := made("rope", width=64, dropout=0.2), 20)
     found = []
@@ -149,13 +170,13 @@ def test_checkpointing_drops_a_prefixes_activations_and_a_step_leaves_nothing(ki
     parts = parts_of(*chats(SYSTEM))
     learner.trial(parts[0])
     model.activation_checkpointing = True
-    model.blocks[0].register_forward_pre_hook(lambda *_: held.append(live()))
     gc.collect()
     before = live()
-    learner.gradient(parts, 1)
+    with before_each_block(model, lambda *_: held.append(live())):
+        learner.gradient(parts, 1)
     learner.discard()
     # In widths a token: 4 between the layers; 5 of keys, states and the projections that values are views of; angles.
-    assert held[1] - before < 40 * 64 * 4 * 11
+    assert held[len(model.blocks)] - before < 40 * 64 * 4 * 11
     assert live() - before < 4096
 
 
@@ -178,12 +199,12 @@ def test_a_step_that_runs_out_of_memory_is_taken_again_with_checkpointing():
             raise MemoryError
 
     learner, notes = learner_of(model := made("rope", width=64), 20), []
-    model.blocks[1].register_forward_hook(short_of_memory)
-    with pytest.raises(MemoryError):
-        learner.gradient(parts_of(*chats(SYSTEM)), 1)
-    assert model._prefix is None
-    learner.on_recomputing = notes.append
-    assert_exact(learner, *chats(SYSTEM))
+    with before_each_block(model, short_of_memory):
+        with pytest.raises(MemoryError):
+            learner.gradient(parts_of(*chats(SYSTEM)), 1)
+        assert model._prefix is None
+        learner.on_recomputing = notes.append
+        assert_exact(learner, *chats(SYSTEM))
     assert len(notes) == 1
 
 

@@ -1,5 +1,6 @@
 """What every language model does, whatever lies between its ids and its head."""
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
@@ -42,6 +43,18 @@ def _picked(hidden: Tensor, places: Ints) -> Tensor:
     return _core.index_select(hidden, 0, from_numpy(places).to(hidden.device))
 
 
+def _is_ours(code: object) -> bool:
+    return (getattr(code, "__module__", None) or "").startswith("tapegrad.")
+
+
+def _keeps_to_layouts(layer: nn.Module) -> bool:
+    """A user's hook or layer takes each row for one sequence, unless it asks for the layout."""
+    hooks = (layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks)
+    if any(hooks) and not all(_is_ours(hook) for table in hooks for hook in table.values()):
+        return False
+    return _is_ours(layer.forward) or "layout" in inspect.signature(layer.forward).parameters
+
+
 class LanguageModel(nn.Module, ABC):
     """`model(ids)` maps (batch, time) token ids to (batch, time, vocabulary) logits for each next token.
 
@@ -74,6 +87,11 @@ class LanguageModel(nn.Module, ABC):
     def _longest_packed(self) -> int:
         """A longer sequence has to be run as a plain row."""
         return self.config.context
+
+    def _may_pack(self) -> bool:
+        """Whether all that `_hidden` runs is known to treat rows alike, wherever their tokens lie."""
+        head = self._head.layer
+        return all(_keeps_to_layouts(layer) for layer in self.modules() if layer is not self and layer is not head)
 
     @property
     def device(self) -> _core.device:
@@ -121,7 +139,7 @@ class LanguageModel(nn.Module, ABC):
         if not long.any() and ids.dtype in (_core.int64, _core.int32):
             rows = host_values(ids)
             prefix = self._prefix if self._prefix and self._prefix.serves(rows, lengths) else None
-            if prefix or pays(rows, lengths, self.config.width, self.config.layers):
+            if (prefix or pays(rows, lengths, self.config.width, self.config.layers)) and self._may_pack():
                 return self._packed_at(Packed(rows, lengths, prefix.past if prefix else Past()), wanted, prefix)
         elif self._longest_packed and lengths[~long].any() and long.any():
             # A pass that has a long row may turn all its positions otherwise, as LongRoPE does.

@@ -107,7 +107,8 @@ class Planner:
     @classmethod
     def of(cls, model: Module, objective: Objective, most_tokens: int) -> Self:
         if isinstance(model, LanguageModel):
-            return cls(objective.rows_an_example, most_tokens, model.config, model._longest_packed, objective.weight)
+            longest = model._longest_packed if model._longest_packed and model._may_pack() else 0
+            return cls(objective.rows_an_example, most_tokens, model.config, longest, objective.weight)
         return cls(0, most_tokens)
 
     @property

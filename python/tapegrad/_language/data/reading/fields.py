@@ -132,8 +132,9 @@ def _side(names: Sequence[str], known: Sequence[str], named: str | None, flag: s
 
 
 def _pair_fields(names: tuple[str, ...], options: DataOptions) -> Layout | None:
-    """None if the record has no pair, or if a flag asks for one side to be imitated."""
-    if options.text_field or options.answer_field or plain_name(options.messages_field or "") in _CHOSEN + _REJECTED:
+    """None if the record has no pair, or if a flag names what is to be imitated."""
+    names_a_side = options.chosen_field or options.rejected_field
+    if options.text_field or options.answer_field or (options.messages_field and not names_a_side):
         return None
     chosen = _side(names, _CHOSEN, options.chosen_field, "--chosen-field")
     rejected = _side(names, _REJECTED, options.rejected_field, "--rejected-field")
