@@ -272,3 +272,16 @@ def test_what_llama_cpp_cannot_split_is_refused():
             metadata_of(each, 268)
     with pytest.raises(InputError, match="only 260 embeddings"):
         metadata_of(codec, 260)
+
+
+def test_a_panic_of_the_library_is_a_refusal(monkeypatch):
+    class Panic(BaseException):
+        pass
+
+    class Tokenizer:
+        def from_str(self):
+            raise Panic("too dense")
+
+    monkeypatch.setattr("tokenizers.Tokenizer", Tokenizer)
+    with pytest.raises(InputError, match="cannot load this tokenizer: too dense"):
+        codec_of(byte_level()).tokenizer.encode("a")

@@ -172,7 +172,7 @@ def _ends(keys: _Keys, tokens: list[str], kinds: dict[str, int], template: str) 
 
 def _added(keys: _Keys, kinds: dict[str, int], special: set[str]) -> list[dict[str, Any]]:
     strips = bool(_v.PHI3.search(keys.get("general.name", str) or ""))
-    added = [
+    added: list[dict[str, Any]] = [
         added_token(text, token)
         | {"special": kind != _v.USER_DEFINED or text in special, "rstrip": strips and text not in _v.PHI3_UNSTRIPPED}
         for token, (text, kind) in enumerate(kinds.items())

@@ -169,7 +169,7 @@ def _as_it_came(codec: Codec, rows: int) -> dict[str, Any] | None:
     kept, definition = codec.gguf, codec.tokenizer.definition()
     if not kept or len(definition["model"]["vocab"]) < len(codec.tokenizer) or len(codec.tokenizer) > rows:
         return None
-    values = kept | {f"{KEY}tokens": _tokens(codec, definition, rows)[0]}
+    values: dict[str, Any] = kept | {f"{KEY}tokens": _tokens(codec, definition, rows)[0]}
     if kept[f"{KEY}model"] != "llama":
         values[f"{KEY}merges"] = _merges(definition)
     for name, filler, dtype in (("token_type", _v.UNUSED, np.int32), ("scores", _NO_SCORE, np.float32)):
