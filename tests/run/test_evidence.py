@@ -129,6 +129,11 @@ def test_eval_gives_the_share_of_exact_answers_beside_the_bases(run, capsys):
     assert lines_of("out.jsonl")[1] == wrong
 
 
+def test_a_quantised_model_is_set_beside_its_base_too(capsys):
+    found = figures(capsys, "full", "right.jsonl", "--quantize", "q8_0")
+    assert (found["exact"], found["base_exact"]) == (1, 0.25)
+
+
 def test_an_answer_must_end_to_match():
     question = Question([1], "moo", True)
     assert question.is_answered_by(Completion([1], [], " moo\n", True))

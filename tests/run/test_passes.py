@@ -208,6 +208,14 @@ def test_a_step_that_runs_out_of_memory_is_taken_again_with_checkpointing():
     assert len(notes) == 1
 
 
+def test_passes_keep_the_weight_that_a_user_gave_their_part():
+    model, found = made("rope", width=64), []
+    parts = [part._replace(weight=weight) for part, weight in zip(parts_of(*chats(SYSTEM), 2), (1, 3), strict=True)]
+    for pass_tokens in 0, 10:
+        found.append((learner_of(model, pass_tokens).gradient(parts, 1).loss, gradients(model)))
+    assert_alike(*found)
+
+
 def test_a_part_counts_no_padding():
     assert parts_of(*padded([[1] * 9, [2] * 4]))[0].tokens == 8 + 3
 

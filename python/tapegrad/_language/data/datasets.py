@@ -202,9 +202,5 @@ class Pairs(Examples):
 
     rows_each = 2
 
-    def examples(self, most: int | None = None) -> Iterator[tuple[Ids, NDArray[np.bool_]]]:
-        """The chosen ones."""
-        return Examples(self._sequences.select(np.arange(0, len(self._sequences), 2))).examples(most)
-
     def _of(self, numbers: NDArray[np.int64]) -> Batch:
         return PairBatch(*super()._of(np.column_stack([2 * numbers, 2 * numbers + 1]).ravel()))

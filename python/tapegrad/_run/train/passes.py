@@ -130,14 +130,15 @@ class Planner:
             return [whole]
         ids, lengths = whole.rows
         cut = packed_cut(ids, lengths, rows, most, self._worth) if self.packs(whole) else plain_cut(lengths, rows, most)
-        passes = []
+        # A user may have weighed the part otherwise than the objective does.
+        passes, scale = [], part.weight / (self.weight(part.batch) or 1)
         for turn, examples in enumerate(cut):
             chosen = (rows * np.array(examples)[:, None] + np.arange(rows)).reshape(-1)
             arrays = [host_values(each)[chosen] for each in part.batch]
             arrays[:2] = [np.ascontiguousarray(each[:, : lengths[chosen].max()]) for each in arrays[:2]]
             batch = tuple(map(from_numpy, arrays))
             if weight := self.weight(batch):
-                passes.append(Pass(Part(batch, weight, int(lengths[chosen].sum())), (number, turn)))
+                passes.append(Pass(Part(batch, weight * scale, int(lengths[chosen].sum())), (number, turn)))
         return passes
 
     def _sharing(self, passes: list[Pass], others: Sequence[Ints] = ()) -> list[Pass]:
