@@ -284,7 +284,10 @@ def test_a_balancing_loss_stops_only_the_training_of_routers(row):
     model, ids = random_model(row, output_router_logits=True), tg.tensor([[3, 1, 4]])
     expected = model.loss(ids, ids)
     with pytest.raises(ValueError, match="load-balancing loss"):
-        model.train().loss(ids, ids)
-    assert_close(tg.models.add_lora(copy.deepcopy(model), 2).loss(ids, ids), expected)
+        expected.backward()
     with pytest.raises(ValueError, match="load-balancing loss"):
-        tg.models.add_lora(model, 2, targets="router").loss(ids, ids)
+        model.train().loss(ids, ids)
+    assert_close(loss := tg.models.add_lora(copy.deepcopy(model), 2).loss(ids, ids), expected)
+    loss.backward()
+    with pytest.raises(ValueError, match="load-balancing loss"):
+        tg.models.add_lora(model, 2, targets="router").loss(ids, ids).backward()

@@ -30,3 +30,13 @@ def test_the_tower_is_untouched_and_an_adapter_fits_the_whole(row, tmp_path, rec
     assert not [name for name, _ in adapted.named_parameters() if "vision" in name and "lora" in name]
     assert_close(expected, logits_of(adapted, IDS), 1e-4)
     assert not [each for each in recwarn if "missing" in str(each.message)]
+
+
+def test_an_adapter_that_peft_tuned_on_text_opens_though_its_targets_reach_the_tower(tmp_path):
+    publish("gemma3 with a tower", base := tmp_path / "base")
+    adapted = peft.get_peft_model(peer(base), peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"]))
+    assert [name for name, _ in adapted.named_parameters() if "vision" in name and "lora" in name]
+    adapted(ids := torch.tensor(IDS.tolist()), labels=ids).loss.backward()
+    torch.optim.AdamW(adapted.parameters(), lr=0.3).step()
+    adapted.save_pretrained(tmp_path / "adapter")
+    assert_close(tg.models.load(tmp_path / "adapter")(IDS), logits_of(adapted, IDS), 1e-4)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -34,6 +34,14 @@ class MixtureConfig(DecoderConfig):
             )
 
 
+def _refuse_unbalanced(gradient: Tensor | None = None) -> NoReturn:
+    # That loss is no sum over tokens, so it would change with how a batch is split, packed and padded.
+    raise InputError(
+        "output_router_logits asks that the routers be trained with a load-balancing loss, which is not supported. "
+        "Leave them frozen, as LoRA does, or set it to false in config.json"
+    )
+
+
 class Router(nn.Module):
     """Scores the experts for each token. It is no `Linear`, so that adapters leave the routing alone."""
 
@@ -42,14 +50,13 @@ class Router(nn.Module):
         self.weight, self.needs_balance = unset(config.num_experts, config.width), config.output_router_logits
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight
-        # That loss is no sum over tokens, so it would change with how a batch is split, packed and padded.
-        if self.needs_balance and self.training and weight.requires_grad and _core.is_grad_enabled():
-            raise InputError(
-                "output_router_logits asks that the routers be trained with a load-balancing loss, which is not "
-                "supported. Leave them frozen, as LoRA does, or set it to false in config.json"
-            )
-        return _core.linear_narrow(x, weight, None)
+        scores = _core.linear_narrow(x, weight := self.weight, None)
+        if self.needs_balance and weight.requires_grad and scores.requires_grad:
+            if self.training:
+                _refuse_unbalanced()
+            # Otherwise only backward tells, since DPO trains in evaluation mode.
+            scores.register_hook(_refuse_unbalanced)
+        return scores
 
 
 class Groups(NamedTuple):
