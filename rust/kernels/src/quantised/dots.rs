@@ -8,18 +8,23 @@ use std::ops::Range;
 pub(crate) const MAX_VECTORS: usize = 8;
 
 impl Blocks<'_> {
-    /// Calls `found` with each of these rows, and its product with each vector.
+    /// Calls `found` with each of these rows, and its product with each vector. They start at a multiple of 4.
     pub(crate) fn dots<A: Arch>(&self, rows: Range<usize>, vectors: &[&[f32]], mut found: impl FnMut(usize, &[f32])) {
         let (depth, mut piece) = (self.shape[1], Piece::EMPTY);
-        for row in rows {
-            #[cfg(all(target_arch = "x86_64", not(feature = "emulated-avx512")))]
-            if let ([vector], 16) = (vectors, A::LANES)
+        #[cfg(all(target_arch = "x86_64", not(feature = "emulated-avx512")))]
+        let rows = {
+            use super::avx512::{ROWS, dots};
+            let (mut first, len) = (rows.start, self.format.bytes(depth));
+            while let ([vector], 16, true) = (vectors, A::LANES, first + ROWS <= rows.end)
                 // SAFETY: only AVX-512 has so many lanes.
-                && let Some(sum) = unsafe { super::avx512::dot(self.format, self.covering(row, &(0..depth)), vector) }
+                && let Some(sums) = unsafe { dots(self.format, &self.bytes[first * len..][..ROWS * len], vector) }
             {
-                found(row, &[sum]);
-                continue;
+                sums.chunks(1).enumerate().for_each(|(row, sum)| found(first + row, sum));
+                first += ROWS;
             }
+            first..rows.end
+        };
+        for row in rows {
             let mut totals = [0.0; MAX_VECTORS];
             for first in (0..depth).step_by(PIECE) {
                 let span = first..depth.min(first + PIECE);
@@ -59,7 +64,7 @@ fn add_dots<A: Arch, const GROUP: usize, const VECTORS: usize, const CHAINS: usi
             ($first:expr, $count:literal) => {
                 for step in 0..$count / A::LANES {
                     let at = $first * 32 + step * A::LANES;
-                    // SAFETY: `at` is a whole vector before the end of the piece, and of each vector.
+                    // SAFETY: `at` is a whole vector before the end of the piece, and of each vector. They start at a multiple of 4.
                     unsafe {
                         let weights = piece.weights::<A>(at, $first * (32 / GROUP) + step * A::LANES / GROUP);
                         for v in 0..VECTORS {

@@ -19,7 +19,7 @@ use std::ops::Range;
 use tiles::{Ahead, Block, Tiles};
 
 /// The most rows, and the most of the depth, for which A is packed at once.
-const BAND: usize = 384;
+const BAND: usize = 1024;
 const SPAN: usize = 768;
 /// The most columns of a task.
 const WIDTH: usize = 256;
