@@ -75,3 +75,13 @@ def pytest_terminal_summary(terminalreporter):
     if _missed_gpu:
         terminalreporter.section("THE GPU TESTS DID NOT RUN", sep="!", red=True, bold=True)
         terminalreporter.line(NO_ADAPTER, red=True, bold=True)
+
+
+@pytest.fixture
+def native_only(monkeypatch):
+    """As without transformers, whose code would otherwise run what no family matches."""
+
+    def missing():
+        raise ValueError("transformers is not installed")
+
+    monkeypatch.setattr("tapegrad._language.models.foreign.library._copy", missing)

@@ -118,7 +118,7 @@ def test_loading_holds_no_second_copy():
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
     ],
 )
-def test_what_is_not_supported_is_refused_by_name(family, changes, named):
+def test_what_is_not_supported_is_refused_by_name(family, changes, named, native_only):
     edit(publish(family=family) / "config.json", **changes)
     with pytest.raises(ValueError, match=named):
         load("base")

@@ -36,6 +36,6 @@ def test_a_pad_token_beyond_the_embedding_has_no_row(pad, row, tmp_path):
         ("gemma3", "rope_scaling", {"type": "linear", "factor": 2.0}),
     ],
 )
-def test_an_option_that_transformers_would_read_otherwise_is_refused(family, name, value, tmp_path):
+def test_an_option_that_transformers_would_read_otherwise_is_refused(family, name, value, tmp_path, native_only):
     with pytest.raises(ValueError, match=f"the option {name}"):
         loaded_with({name: value}, tiny(family), tmp_path)
