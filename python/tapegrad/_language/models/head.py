@@ -64,7 +64,7 @@ class _InChunks(autograd.Function):
         since = _core.tape_position()
         rows, matrix = hidden.view_as(hidden), None if weight is None else weight.view_as(weight)
         losses = ctx.head._with(matrix)._losses(rows, targets)
-        wanted = [operand for operand, unit in zip((rows, matrix), units, strict=True) if unit is not None]
+        wanted = [operand for operand in (rows, matrix) if operand is not None and operand.requires_grad]
         found = iter(_core.grad_to_boundary([(losses, grad.expand_as(losses))], wanted, since, True))
         return *(None if unit is None else next(found) for unit in units), None, None, None
 
