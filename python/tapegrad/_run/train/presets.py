@@ -49,7 +49,7 @@ FINE_TUNING = Recipe(
     },
     room=2e9,
 )
-# A CPU's products run at nearly their full speed on this many tokens, so a longer pass of fine-tuning only takes more memory.
+# A CPU's products run at nearly full speed on this many tokens, so a longer pass only takes more memory.
 PASS_TOKENS = 192
 # An adapter starts from nothing and has few weights, so it takes a higher rate.
 LORA_LR = 5e-4
