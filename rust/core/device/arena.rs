@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::{Mutex, MutexGuard};
 
-pub(super) const SIZES: RangeInclusive<usize> = 16 << 10..=32 << 20;
-const SEGMENT: usize = 128 << 20;
+pub(super) const SIZES: RangeInclusive<usize> = 16 << 10..=128 << 20;
+const LEAST_SEGMENT: usize = 32 << 20;
 /// Buffers start at different places in a page, or the streams of one kernel would share cache sets.
 const GAP: usize = 5 * 64;
 
@@ -64,11 +64,12 @@ impl Arena {
     pub fn cut(&'static self, size: usize, map: impl FnOnce(usize) -> Option<MmapRaw>) -> Option<Cut> {
         let (mut segments, len) = (self.segments()?, size + GAP);
         let from = |segment: &mut Segment| {
-            let offset = (SEGMENT - segment.lent >= len).then(|| segment.cut(len))??;
+            let offset = (segment.map.len() - segment.lent >= len).then(|| segment.cut(len))??;
             Some(Cut { start: segment.map.as_mut_ptr().wrapping_add(offset), len, arena: self })
         };
         segments.iter_mut().find_map(from).or_else(|| {
-            segments.push(Segment { map: map(SEGMENT)?, free: [(0, SEGMENT)].into(), touched: 0, lent: 0 });
+            let room = LEAST_SEGMENT.max(4 * len);
+            segments.push(Segment { map: map(room)?, free: [(0, room)].into(), touched: 0, lent: 0 });
             from(segments.last_mut()?)
         })
     }
@@ -88,8 +89,10 @@ impl Drop for Cut {
     fn drop(&mut self) {
         let Some(mut segments) = self.arena.segments() else { return };
         let offset_in = |segment: &Segment| self.start.addr().wrapping_sub(segment.map.as_ptr().addr());
-        let own =
-            segments.iter_mut().find(|segment| offset_in(segment) < SEGMENT).expect("a segment outlives its cuts");
+        let own = segments
+            .iter_mut()
+            .find(|segment| offset_in(segment) < segment.map.len())
+            .expect("a segment outlives its cuts");
         own.merge(offset_in(own), self.len);
     }
 }
@@ -113,7 +116,7 @@ mod tests {
             assert!(cuts.windows(2).all(|pair| pair[0].start.addr() + pair[0].len <= pair[1].start.addr()));
         }
         cuts.clear();
-        assert!(ARENA.segments().unwrap().iter().all(|segment| segment.free == [(0, SEGMENT)].into()));
+        assert!(ARENA.segments().unwrap().iter().all(|segment| segment.free == [(0, LEAST_SEGMENT)].into()));
         assert!(ARENA.idle_bytes() > 0);
         ARENA.trim();
         assert_eq!(ARENA.idle_bytes(), 0);

@@ -27,7 +27,7 @@ _UNSHARED = 0.7
 # The pool keeps idle buffers up to this share of the peak again.
 _POOL_SLACK = 0.5
 # A CPU cuts buffers up to this size from an arena instead, which holds only so much more than is live.
-_LARGEST_IN_ARENA, _ARENA_SLACK = 32 << 20, 0.06
+_LARGEST_IN_ARENA, _ARENA_SLACK = 128 << 20, 0.06
 # The most layers that stand for the rest, and enough rows of an embedding to stand for all.
 _MOST_TYPICAL, _FEW_TOKENS = 6, 8
 
