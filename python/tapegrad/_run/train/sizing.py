@@ -45,7 +45,7 @@ def in_steps(plan: Plan, training: Dataset) -> Plan:
 def decided(plan: Plan, training: Dataset, needs: Needs, device: _core.device) -> Plan:
     if plan.recipe.tokens_a_step:
         plan = _sized(plan, training, plan.recipe.tokens_a_step)
-    if plan.setup.from_ and device.type == "cpu" and not plan.given & {"batch_size", "pass_size"}:
+    if plan.setup.from_ and device.type == "cpu" and "pass_size" not in plan.given:
         plan = plan.unless_given(pass_tokens=_pass_tokens(needs))
     if "batch_size" not in plan.given and not 0 < plan.settings.pass_tokens * needs.per_token <= plan.recipe.room:
         rows = needs.fitting_rows(
