@@ -24,7 +24,7 @@ def _is_for(modelfile: Path, file: Path) -> bool:
     except OSError:
         return False
     # One with an adapter is that adapter's, and not its base's.
-    named = {word.upper(): name.strip('"') for word, name in reversed(found)}
+    named: dict[str, str] = {word.upper(): name.strip('"') for word, name in reversed(found)}
     target = modelfile.parent / named.get("ADAPTER", named.get("FROM", ""))
     return os.path.normpath(target.absolute()) == os.path.normpath(file.absolute())
 
