@@ -13,8 +13,10 @@ from data_helpers import PROSE, write
 from gguf_exports import publish, with_adapter
 from gguf_rows import ROWS
 from tapegrad import _core
-from tapegrad._language.models.gguf import container, tensors
+from tapegrad._language.models.bundle import codec_of
+from tapegrad._language.models.gguf import container, tensors, writing
 from tapegrad._language.models.lora import Lora
+from tapegrad._language.models.opening import open_source
 from tapegrad._run.cli import fidelity, main
 from tapegrad._support.errors import InputError
 from tiny_models import refusal, tiny, tune
@@ -153,7 +155,17 @@ def test_an_adapters_scales_are_folded_into_it():
         assert tg.allclose(
             metadata["adapter.lora.alpha"] / len(a) * b @ a, scale * layer.lora_b @ layer.lora_a, atol=1e-6
         )
-    assert re.search(r"(?s)FROM .*base\.gguf.*ADAPTER .*adapter\.gguf", Path("adapter.Modelfile").read_text())
+    assert Path("adapter.Modelfile").read_text().startswith("FROM ./base.gguf\nADAPTER ./adapter.gguf\n")
+    tg.models.save(model, "out/adapter.gguf", adapter=True)
+    assert str(Path("base.gguf").resolve()) in Path("out/Modelfile").read_text()
+
+
+def test_no_modelfile_puts_an_adapter_on_other_weights_than_it_was_trained_on():
+    export(publish("llama"), "base.gguf")
+    model = tg.models.add_lora(tg.models.load("base.gguf", quantize="q8_0"), 2)
+    with pytest.warns(UserWarning, match="no Modelfile.*quantised to q8_0"):
+        tg.models.save(model, "out/adapter.gguf", adapter=True)
+    assert [path.name for path in Path("out").iterdir()] == ["adapter.gguf"]
 
 
 @pytest.mark.parametrize(
@@ -223,6 +235,66 @@ def test_each_file_has_its_own_modelfile_and_none_is_replaced_unasked(capsys):
     assert "Modelfile already exists" in refusal(capsys, "export", "base", "one.gguf")
     export("base", "one.gguf", "--overwrite")
     assert files() == before
+
+
+def test_a_line_of_the_system_message_does_not_disown_a_modelfile(capsys):
+    chats = write("chats.jsonl", [{"prompt": f"Is {n} odd?", "completion": "Yes"} for n in range(4)])
+    train(chats, "--val-fraction", "0", "--system", "Be kind.\nAdapter cables are our trade.")
+    export("run", "out/tuned.gguf", "--no-loss")
+    export("run", "out/tuned.gguf", "--no-loss", "--overwrite")
+    assert sorted(path.name for path in Path("out").iterdir()) == ["Modelfile", "tuned.gguf"]
+    assert "Note" not in capsys.readouterr().err
+    export("run", "out/small.gguf", "--no-loss", "--quantize", "q4_k_m")
+    assert re.search("(?s)can round away.*needs the -f", capsys.readouterr().err)
+
+
+def base_with(more):
+    export(publish("llama"), "plain.gguf")
+    metadata, found = container.read("plain.gguf")
+    kept = [
+        writing.Outgoing(name, each.shape, each.type_name, lambda each=each: [each.data()])
+        for name, each in found.items()
+    ]
+    writing.write("base.gguf", metadata | more, kept)
+
+
+@pytest.mark.parametrize("lora", [Lora(2), None])
+def test_the_bases_licence_is_kept(lora):
+    licence = {"general.license": "other", "general.license.name": "ours", "general.license.link": "LICENSE"}
+    base_with(licence)
+    tg.models.save(tune("base.gguf", lora=lora), "saved.gguf")
+    export("run", "tuned.gguf", "--no-loss", *(["--adapter"] if lora else []))
+    for file in ("saved.gguf", "tuned.gguf"):
+        assert licence.items() <= container.read(file).metadata.items()
+
+
+@pytest.mark.parametrize("top_k", ["many", 2.5, -5])
+def test_odd_sampling_settings_do_not_stop_an_export(top_k):
+    base_with({"general.sampling.top_k": top_k, "general.sampling.temp": -1.0})
+    export("base.gguf", "out/model.gguf")
+    assert re.search(r"temperature 0(\.0)?\nPARAMETER top_k 0\n", Path("out/Modelfile").read_text())
+
+
+@pytest.mark.parametrize("row", ["gpt2", "llama 3", "gemma4", "qwen3_5_moe"])
+def test_a_file_goes_out_as_a_folder_with_its_tokenizer(row):
+    export(publish(row), "base.gguf", "--quantize", "q8_0")
+    export("base.gguf", "folder")
+    assert np.abs(logits("folder") - logits("base.gguf")).max() < 1e-3
+    ours, theirs = (codec_of(open_source(name).origin) for name in ("folder", "base.gguf"))
+    assert (ours.tokenizer.encode("h\u00e9"), ours.stop_ids) == ([104, 195, 169], theirs.stop_ids)
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [
+        ("models/model.gguf", "a file that is here"),
+        ("llama3.2:3b", "ollama show --modelfile llama3.2:3b"),
+        ("https://huggingface.co/a/b/resolve/v2/c.gguf?download=true", "as a/b/c.gguf@v2"),
+    ],
+)
+def test_a_mistaken_name_gets_its_cure(name, cure):
+    with pytest.raises(FileNotFoundError, match=cure):
+        tg.models.load(name)
 
 
 def test_the_base_is_never_replaced(capsys):

@@ -45,7 +45,7 @@ class Bundle(Generic[_Codec]):
 
     def describe(self) -> dict[str, Any]:
         """The checkpoint's `config`, from which `open_bundle` makes this again."""
-        origin, recorded = self.model._origin, ("whole", "quantize") if self.is_an_adapter else ("whole",)
+        origin, recorded = self.model._origin, ("whole", "licence", *(["quantize"] if self.is_an_adapter else []))
         return {
             "model": architecture_of(self.model).describe()["model"],
             "base": None if self.base is None else vars(self.base),

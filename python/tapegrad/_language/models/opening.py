@@ -14,6 +14,7 @@ from . import hub as _hub
 from .architecture import Architecture, Pretrained
 from .gguf import finding as _finding
 from .gguf.architecture import model_in
+from .gguf.container import licence_in
 from .gguf.tokenizer import generation_in
 from .kinds import described as _described
 from .lora import Lora
@@ -138,6 +139,7 @@ def _open_run(path: Path, search: _Search) -> Source:
         base = Base(**described["base"]) if described.get("base") else None
         if described.get("whole"):
             Base(**described["whole"])
+        licence = licence_in(described.get("licence") or {})
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"cannot load {path}: its description of the model is not valid: {error}") from None
     if search.weights:
@@ -147,6 +149,7 @@ def _open_run(path: Path, search: _Search) -> Source:
     origin = {
         key: described[key] for key in ("codec", "base", "transformers", "whole") if described.get(key) is not None
     }
+    origin |= {"licence": licence} if licence else {}
     run = Source(str(path.resolve()), None, path, architecture, weights, origin, lora)
     if lora is None or base is None:
         return run
@@ -197,7 +200,7 @@ def _open_gguf(location: str, revision: str | None, search: _Search) -> Source:
         architecture, weights = _model_of(found := _finding.find(location, revision, weights=True))
     location, revision, path, contents = found
     origin = {"transformers": architecture.options, "gguf": {"source": location, "revision": revision}}
-    origin |= {"generation": generation_in(contents.metadata)}
+    origin |= {"generation": generation_in(contents.metadata), "licence": licence_in(contents.metadata)}
     return Source(location, revision, path, architecture, weights, origin)
 
 
@@ -209,6 +212,8 @@ def _open(location: str, revision: str | None, search: _Search) -> Source:
     if _finding.names_gguf(location):
         return _open_gguf(location, revision, search)
     path = Path(location)
+    if not path.exists() and (cure := _finding.cure_for(location)):
+        raise FileNotFoundError(f"{location!r} does not exist. {cure}")
     if not location or not (path.exists() or _hub.is_hub_name(location)):
         raise FileNotFoundError(f"{location!r} does not exist. {_WHAT_TO_NAME}")
     if path.exists():

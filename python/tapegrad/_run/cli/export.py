@@ -11,7 +11,6 @@ from pathlib import Path
 from ... import _core
 from ..._language.models.export import check_destination, is_a_models_file, save
 from ..._language.models.gguf import export as gguf
-from ..._language.models.gguf.container import is_gguf
 from ..._language.models.opening import KEPT_BASE, open_source
 from ..._language.models.source import Source
 from ..._serialization.checkpoint import RUN_CHECKPOINT, convert
@@ -77,18 +76,19 @@ def _write_folder(arguments: argparse.Namespace) -> None:
         print(printable(f"Note: {note.message}."), file=sys.stderr)
 
 
-def _compare(source: Source, file: Path, quantize: str | None) -> None:
-    """The file is whole by now, so nothing here may fail the command."""
+def _compare(source: Source, file: Path, quantize: str | None) -> bool:
+    """Whether it could. The file is whole by now, so nothing here may fail the command."""
     try:
         losses = fidelity.measure(source, file)
     except (InputError, MissingExtra, OSError, MemoryError) as error:
         print(printable(f"Its loss was not measured: {error}"))
-        return
+        return False
     losses.show(file)
     if losses.lost:
-        cure = "leave out --quantize" if quantize in ("q4_k_m", "bf16") else "add --quantize f32"
+        cure = "leave out --quantize" if quantize in ("q4_k_m", "bf16") else "use --quantize f32"
         cure += ", or write the adapter alone with --adapter" if source.lora else ""
         print(f"{losses.lost} To keep more, {cure}.")
+    return True
 
 
 def _write_gguf(arguments: argparse.Namespace) -> None:
@@ -105,10 +105,15 @@ def _write_gguf(arguments: argparse.Namespace) -> None:
     print(printable(f"Wrote {file}, with {types}."))
     for note in written.notes:
         print(printable(f"Note: {note}."), file=sys.stderr)
-    is_a_run = source.path.is_file() and not is_gguf(source.path)
-    if is_a_run and not arguments.adapter and not arguments.no_loss:
-        _compare(source, file, arguments.quantize)
+    is_measured = (
+        source.is_a_run and not (arguments.adapter or arguments.no_loss) and _compare(source, file, arguments.quantize)
+    )
+    if source.lora and arguments.quantize == "q4_k_m" and not is_measured:
+        print("Note: 4 bits can round away most of what an adapter learnt. `tapegrad eval` tells.", file=sys.stderr)
     if written.modelfile:
+        if written.modelfile.name != "Modelfile":
+            problem = "`ollama create` needs the -f below, or it reads the Modelfile of another model"
+            print(f"Note: {problem}.", file=sys.stderr)
         name = re.sub(r"[^a-z0-9_.-]+", "-", file.stem.lower()).strip(".-")[:80] or "model"
         print(printable(f"For Ollama: {quoted('ollama', 'create', name, '-f', written.modelfile)}"))
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from ...._support.errors import InputError
 from ...._support.files import FilePath
 from .entry import TYPES, Entry, File
 
-__all__ = ["MAGIC", "TYPES", "Contents", "Entry", "is_gguf", "join", "parts_of", "read"]
+__all__ = ["MAGIC", "TYPES", "Contents", "Entry", "is_gguf", "join", "licence_in", "parts_of", "read"]
 
 MAGIC = b"GGUF"
 # What a model's headers may take in memory, together. Gemma 4's, with 800,000 tokens and merges, is reckoned at 110 MB.
@@ -33,6 +33,7 @@ _OTHER_TYPES = {
     **{24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 29: "IQ1_M", 31: "Q4_0_4_4", 32: "Q4_0_4_8"},
     **{33: "Q4_0_8_8", 34: "TQ1_0", 35: "TQ2_0", 39: "MXFP4", 40: "NVFP4", 41: "Q1_0"},
 }
+_LICENCE, _LONGEST_LICENCE = ("general.license", "general.license.name", "general.license.link"), 2**17
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.ASCII | re.IGNORECASE | re.DOTALL)
 
 
@@ -167,6 +168,16 @@ def shown(value: Any) -> str:
     start = value[:80] if isinstance(value, str | list | np.ndarray) else value
     start = [each[:80] for each in start] if isinstance(start, list) else start
     return f"{start.tolist() if isinstance(start, np.ndarray) else start!r:.80}"
+
+
+def licence_in(metadata: Mapping[str, Any]) -> dict[str, str]:
+    """The keys that pass to every model that is made from this one."""
+    found = ((key, metadata.get(key)) for key in _LICENCE)
+    return {
+        key: text.encode(errors="replace").decode()
+        for key, text in found
+        if isinstance(text, str) and len(text) <= _LONGEST_LICENCE
+    }
 
 
 def parts_of(name: str) -> list[str]:

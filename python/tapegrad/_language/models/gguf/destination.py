@@ -15,12 +15,14 @@ from .container import parts_of
 from .writing import Outgoing, write
 
 _MODELFILE = "Modelfile"
-_NAMING = re.compile(r"^[ \t]*(FROM|ADAPTER)[ \t]+(.*?)\s*$", re.IGNORECASE | re.MULTILINE)
+_NAMING = re.compile(r"^[ \t]*(FROM|ADAPTER)[ \t]+(.*\S)", re.IGNORECASE | re.MULTILINE)
+# A line of a system message or of a template is no command.
+_LONG_TEXT = re.compile('""".*?"""', re.DOTALL)
 
 
 def _is_for(modelfile: Path, file: Path) -> bool:
     try:
-        found = _NAMING.findall(modelfile.read_text(encoding="utf-8", errors="replace"))
+        found = _NAMING.findall(_LONG_TEXT.sub("", modelfile.read_text(encoding="utf-8", errors="replace")))
     except OSError:
         return False
     # One with an adapter is that adapter's, and not its base's.

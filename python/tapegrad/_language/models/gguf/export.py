@@ -83,12 +83,16 @@ def _context(described: Described) -> int | None:
     return context if context < _OLLAMAS_CONTEXT else None
 
 
+def _general(kind: str, model: LanguageModel, file: Path) -> dict[str, Any]:
+    return {"general.type": kind, "general.name": file.stem, **model._origin.get("licence", {})}
+
+
 def _write_merged(subject: _Subject, codec: Codec | None, file: Path, quantize: str | None) -> Written:
     architecture = architecture_of(subject.model)
     family, matrices = _as_a_family(architecture.untied() if parts_head(subject.model) else architecture, subject)
     described, config = _described(family), family.config
     outgoing = tensors.of_model(described, matrices, quantize)
-    metadata = described.metadata | {"general.type": "model", "general.name": file.stem}
+    metadata = described.metadata | _general("model", subject.model, file)
     metadata |= tensors.typing_of(outgoing, quantize)
     if codec is None:
         metadata |= {
@@ -113,13 +117,24 @@ def _write_adapter(subject: _Subject, codec: Codec | None, file: Path, quantize:
     described = _described(architecture)
     alpha, outgoing = tensors.of_adapter(described, model, lora, quantize)
     metadata: dict[str, Any] = {"general.architecture": described.metadata["general.architecture"]}
-    metadata |= {"general.type": "adapter", "general.name": file.stem}
+    metadata |= _general("adapter", model, file)
     metadata |= {"adapter.type": "lora", "adapter.lora.alpha": float(alpha)}
-    if codec is None or not is_gguf(base.path):
+    scheme, is_whole = model._origin.get("quantize"), is_gguf(base.path) and not parts_of(base.path.name)[1:]
+    # A Modelfile would put the adapter on other weights than it was trained on, or on a part of them.
+    if codec is None or scheme or not is_whole:
         put(file, metadata, outgoing, None)
-        return Written(outgoing, None, [f"there is no Modelfile, since its base, {base.location}, is no GGUF file"])
-    text, notes = modelfile.text_of(codec, file.name, str(base.path.absolute()), _context(described))
+        problem = (
+            f"was quantised to {scheme} for it" if scheme else "is no single GGUF file" if codec else "has no tokenizer"
+        )
+        return Written(outgoing, None, [f"there is no Modelfile, since its base, {base.location}, {problem}"])
+    text, notes = modelfile.text_of(codec, file.name, _seen_from(file.parent, base.path), _context(described))
     return Written(outgoing, put(file, metadata, outgoing, text), notes)
+
+
+def _seen_from(folder: Path, base: Path) -> str:
+    """A folder that holds both can be moved or shared, and says nothing of this machine."""
+    folder, base = folder.resolve(), base.parent.resolve() / base.name
+    return base.relative_to(folder).as_posix() if base.is_relative_to(folder) else str(base)
 
 
 def _files_of(source: Source) -> list[Path]:

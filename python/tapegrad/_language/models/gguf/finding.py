@@ -15,6 +15,8 @@ from .entry import File
 
 _FILE = r"(?:/\w[\w.+-]*)*/\w[\w.+-]*\.(?i:gguf)"
 _ON_THE_HUB = re.compile(rf"(?:hf\.co/)?((\w[\w.-]*)/\w[\w.-]*)(?:({_FILE})|:([\w.-]+))(?:@([\w./-]+))?", re.ASCII)
+_LINK = re.compile(r"https?://(?:huggingface|hf)\.co/([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?]+\.gguf)(?:\?.*)?")
+_IN_OLLAMA = re.compile(r"\w[\w.-]+:\w[\w.-]*", re.ASCII)
 _MOST_CHOICES = 40
 _ALWAYS_THERE = ".gitattributes"
 
@@ -33,6 +35,17 @@ def names_gguf(location: str) -> bool:
     if (path := Path(location)).exists():
         return is_gguf(path)
     return (found := _ON_THE_HUB.fullmatch(location)) is not None and not Path(found[2]).exists()
+
+
+def cure_for(location: str) -> str | None:
+    """Of a name that is surely meant for a GGUF file, and finds none. It is not sent to the hub."""
+    if link := _LINK.fullmatch(location):
+        return f"Name it as {link[1]}/{link[3]}" + ("" if link[2] == "main" else f"@{link[2]}")
+    if _IN_OLLAMA.fullmatch(location):
+        return f"If it is a model of Ollama's, name the file after FROM in `ollama show --modelfile {location}`"
+    if location.lower().endswith(".gguf"):
+        return "Name a file that is here, or one on the hub as OWNER/REPO/FILE.gguf or OWNER/REPO:Q4_K_M"
+    return None
 
 
 def models_among(files: Iterable[str]) -> list[str]:

@@ -195,7 +195,14 @@ def _starting_with(spelling: str, token: int) -> dict[str, Any]:
 def generation_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """The model's own sampling settings, as generation_config.json has them."""
     given = {name: metadata.get(_v.SAMPLING + key) for name, key in _v.SAMPLING_KEYS.items()}
-    return {name: value for name, value in given.items() if type(value) in (int, float) and math.isfinite(value or 0)}
+    # To llama.cpp a negative temperature or top_k is zero.
+    return {
+        name: max(value, 0)
+        for name, value in given.items()
+        if isinstance(value, int if name == "top_k" else int | float)
+        and type(value) is not bool
+        and math.isfinite(value)
+    }
 
 
 def _kept(keys: _Keys) -> dict[str, Any]:

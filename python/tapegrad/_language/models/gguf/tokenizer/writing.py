@@ -179,7 +179,7 @@ def _as_it_came(codec: Codec, rows: int) -> dict[str, Any] | None:
         # llama.cpp finds in a prompt only the tokens whose type says so.
         types, specials = values[f"{KEY}token_type"], list(codec.tokenizer.specials.values())
         types[[token for token in specials if types[token] == _v.NORMAL]] = _v.CONTROL
-    if f"{_v.SAMPLING}top_k" in kept:
+    if type(kept.get(f"{_v.SAMPLING}top_k")) is int:
         values[f"{_v.SAMPLING}top_k"] = np.int32(kept[f"{_v.SAMPLING}top_k"])
     # It would end every prompt, and no prompt was learnt so.
     return values | ({f"{KEY}add_eos_token": False} if kept.get(f"{KEY}add_eos_token") else {})
