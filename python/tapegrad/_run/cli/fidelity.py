@@ -85,6 +85,7 @@ def measure(source: Source, file: Path) -> Losses:
     tokens = min(max(_PRODUCTS // weights, _FEWEST_TOKENS), _MOST_TOKENS)
     rows, count = max(1, _TOKENS_A_PASS // width), max(1, tokens * dataset.steps_per_epoch(1) // dataset.tokens)
     base: float | None
+    objective_for: Callable[[LanguageModel], Callable[..., Tensor]]
     if corpus.kind == "pairs":
         reference, beta = preferences.reference_of(model, str(source.path))
         if reference is None:
