@@ -82,7 +82,7 @@ def _deterministic_debug_mode() -> int:
 
 def _cpu_capability() -> str:
     """torchvision chooses by it how to resize images of bytes, and the two ways round differently."""
-    isa = _core.active_isa().upper()
+    isa = _core.active_isa().replace("amx", "avx512").upper()
     return isa if isa in ("AVX2", "AVX512") else "DEFAULT"
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._tensor import Tensor
+from ..._tensor.ops.exchange import from_numpy
 
 # What a recurrent layer carries past a token. Each tensor's first dimension is the batch.
 State: TypeAlias = tuple[Tensor, ...]
@@ -42,6 +43,17 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring
     query = _core.reshape(query, (batch, groups, -1, size))
     attended = _core.attention(query, key, value, None, scale, False, dropout, False, 0, None, cap)
     return _core.reshape(attended, (batch, 1, -1))
+
+
+def are_consecutive(positions: NDArray[np.int64]) -> bool:
+    return len(positions) == 1 or bool((np.diff(positions) == 1).all())
+
+
+def on_device(positions: NDArray[np.int64], device: _core.device) -> Tensor:
+    """Those of plain rows are counted there, which spares a GPU an upload."""
+    if are_consecutive(positions):
+        return _core.arange(len(positions), device) + int(positions[0])
+    return from_numpy(positions).to(device)
 
 
 class Layout(ABC):

@@ -5,12 +5,11 @@ from functools import partial
 
 from ... import _core, nn
 from ..._tensor import Tensor
-from ..._tensor.ops.exchange import from_numpy
 from ...nn import functional as F
 from .config import TransformerConfig
 from .head import Head
 from .layers import ACTIVATIONS, Angles, Embedding, Linear, Norm, attend, widened
-from .layout import Layout, Scoring
+from .layout import Layout, Scoring, on_device
 from .model import LanguageModel
 from .rope import Rotation
 
@@ -140,7 +139,7 @@ class Transformer(LanguageModel):
         if self.config.scale_embeddings:
             x = x * math.sqrt(self.config.width)
         if self.config.positions == "learned":
-            x = x + self.positions(from_numpy(layout.positions).to(x.device))
+            x = x + self.positions(on_device(layout.positions, x.device))
         return F.dropout(x, self._embedding_dropout, self.training)
 
     def _hidden(self, ids: Tensor, layout: Layout) -> Tensor:

@@ -6,7 +6,6 @@ from typing import ClassVar, Self
 from .... import _core, nn
 from ...._support.settings import BELOW_ONE, Range, setting
 from ...._tensor import Tensor
-from ...._tensor.ops.exchange import from_numpy
 from ..layers import (
     ACTIVATIONS,
     Config,
@@ -23,7 +22,7 @@ from ..layers import (
     widened,
 )
 from ..layers.config import FEW, POSITIONS
-from ..layout import Layout, Scoring
+from ..layout import Layout, Scoring, on_device
 from ._base import Family
 
 # transformers' `attribute_map`. Where a file has both names, the first wins.
@@ -138,7 +137,7 @@ class GPT2Stack(nn.Module):
         self.ln_f = config.norm()
 
     def forward(self, ids: Tensor, layout: Layout, run: RunBlock) -> Tensor:
-        x = widened(self.wte(ids), self.ln_f) + self.wpe(from_numpy(layout.positions).to(ids.device))
+        x = widened(self.wte(ids), self.ln_f) + self.wpe(on_device(layout.positions, ids.device))
         x = dropped(x, self.dropout, self.training)
         for block in self.h:
             x = run(block, x, layout)

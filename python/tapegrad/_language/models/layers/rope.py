@@ -12,6 +12,7 @@ from .... import _core
 from ...._support.settings import POSITIVE, Range, checked
 from ...._tensor import Tensor
 from ...._tensor.ops.exchange import from_numpy
+from ..layout import are_consecutive
 from .options import Options, unmatched
 
 # The cosines and the sines, each (positions, rotated pairs).
@@ -154,7 +155,10 @@ class AngleTable(ABC):
             radians = np.outer(np.arange(1 << (last + 1).bit_length()), frequencies)
             waves = np.array([magnitude * np.cos(radians), magnitude * np.sin(radians)], np.float32)
             table = self.table = from_numpy(waves).to(device)
-        part = _core.index_select(table, 1, from_numpy(positions).to(device))
+        if are_consecutive(positions):
+            part = _core.slice(table, 1, int(positions[0]), len(positions), 1)
+        else:
+            part = _core.index_select(table, 1, from_numpy(positions).to(device))
         return _core.select(part, 0, 0), _core.select(part, 0, 1)
 
 
