@@ -24,6 +24,7 @@ EXTRAS = {
     "tokenizers": ("-m", "tapegrad", "train", "--tokenizer", "bpe"),
     "parquet": ("-m", "tapegrad", "train", "empty.parquet"),
     "hub": ("-m", "tapegrad", "sample", "owner/model"),
+    "transformers": ("-m", "tapegrad", "sample", "not-native"),
     "tensorboard": ("-m", "tapegrad", "train", "--tensorboard"),
     "mpi": ("-c", "import os, tapegrad as tg; os.environ['PMI_SIZE'] = '2'; tg.distributed.init_process_group()"),
 }
@@ -100,6 +101,8 @@ def use(scripts: Path, folder: Path) -> None:
     says("True", "python", "-c", versions)
     says("no longer means tapegrad", "tapegrad", "as-torch", "--undo")
     (folder / "empty.parquet").write_bytes(b"PAR1")
+    (folder / "not-native").mkdir()
+    (folder / "not-native" / "config.json").write_text('{"model_type": "olmo2"}', encoding="utf-8")
     for extra, arguments in EXTRAS.items():
         says(f'pip install ".[{extra}]" in a clone', "python", *arguments, succeeds=False)
 

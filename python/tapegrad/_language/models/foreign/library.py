@@ -20,7 +20,7 @@ from ....utils.checkpoint import checkpoint
 from ..layers.experts import Groups, grouped_linear
 
 LEAST_VERSION = (5, 27)
-_CURE = "pip install --upgrade transformers"
+_CURE = 'run pip install ".[transformers]" in a clone of tapegrad'
 _FETCHING = ("hf_hub_download", "snapshot_download")
 
 _first_use = threading.Lock()
