@@ -135,6 +135,7 @@ def greedy(model, prompt, count):
 
 
 @pytest.mark.parametrize("row", [None, *ROWS])
+@pytest.mark.slow
 def test_every_family_draws_from_the_logits_of_the_whole_sequence(row, monkeypatch):
     """Some prompts start past the length at which LongRoPE changes, and some grow past it."""
     monkeypatch.setattr(_reader, "_PIECE", 5)

@@ -55,6 +55,7 @@ def files():
 
 
 @pytest.mark.parametrize("row", ROWS)
+@pytest.mark.slow
 def test_a_run_on_blocks_is_merged_and_the_rest_is_copied(row):
     export(publish(row), "base.gguf", "--quantize", "q4_k_m")
     export("base.gguf", "copy.gguf")

@@ -21,6 +21,7 @@ from tiny_models import TEXT_CODEC, refusal, save_run, stir
 
 
 @pytest.mark.parametrize("row", ROWS)
+@pytest.mark.slow
 def test_a_family_comes_back_from_its_file_in_floats_and_in_blocks(row, tmp_path):
     model, metadata, tensors = random_model(row)
     assert_close(load(save(tmp_path / "f32.gguf", metadata, tensors))(IDS), model(IDS))

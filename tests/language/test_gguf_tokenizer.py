@@ -179,6 +179,7 @@ def test_a_bad_vocabulary_is_refused(metadata, message):
         codec_of(metadata, "m.gguf")
 
 
+@pytest.mark.slow
 def test_a_vocabulary_that_makes_too_many_merges_is_refused_quickly():
     tokens = [letter * length for letter in "abc" for length in range(1, 1025)]
     start = time.process_time()

@@ -103,6 +103,7 @@ def test_loras_loss_and_gradients_are_the_decoded_copys(row, device, monkeypatch
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_kind_of_adapter(row, options, monkeypatch):
     publish(row)
     base, ids = tg.models.load("base", quantize="q8_0"), random_ids()

@@ -83,6 +83,7 @@ def computed(monkeypatch):
 
 
 @pytest.mark.parametrize("start", STARTS)
+@pytest.mark.slow
 def test_the_loss_starts_at_ln_2_and_is_against_the_model_that_the_run_began_as(start, capsys):
     dropout = [] if start == "full" else ["--lora-rank", "2", "--lora-dropout", "0.5"]
     lines = train(*STARTS[start], *dropout, "--lr", "0.01", "--dpo-beta", "0.3")
@@ -99,6 +100,7 @@ def test_the_loss_starts_at_ln_2_and_is_against_the_model_that_the_run_began_as(
     assert figures["base_likelier"] == evaluated(capsys, STARTS[start][1])["likelier"]
 
 
+@pytest.mark.slow
 def test_dora_and_fully_trained_modules_have_the_right_reference_too():
     write("flat.toml", "final_lr_ratio = 1.0\n")
     flags = ["--lr", "0.01", "--config", "flat.toml"]
@@ -141,6 +143,7 @@ def die():
 
 
 @pytest.mark.parametrize("start", STARTS)
+@pytest.mark.slow
 def test_a_run_that_was_stopped_in_the_pass_and_after_has_the_bits_of_an_unbroken_one(start, computed, monkeypatch):
     write("often.toml", "checkpoint_minutes = 0\n")
     flags = [*STARTS[start], "--lr", "0.01", "--config", "often.toml"]
@@ -164,6 +167,7 @@ def test_a_run_that_was_stopped_in_the_pass_and_after_has_the_bits_of_an_unbroke
 
 
 @pytest.mark.parametrize("start", STARTS)
+@pytest.mark.slow
 def test_more_steps_are_against_the_same_reference(start):
     write("flat.toml", "final_lr_ratio = 1.0\n")
     flags = [*STARTS[start], "--lr", "0.01", "--config", "flat.toml"]
@@ -173,6 +177,7 @@ def test_more_steps_are_against_the_same_reference(start):
     assert [line["loss"] for line in train("--resume", steps=5)] == [line["loss"] for line in whole]
 
 
+@pytest.mark.slow
 def test_a_changed_model_is_never_taken_for_the_reference(capsys, monkeypatch):
     train("--from", "base", steps=2)
     train("--from", "base", "--answer-field", "chosen", out="imitated", steps=1)

@@ -53,6 +53,7 @@ def assert_exact(learner, ids, targets, rows=100):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_random_trees_in_several_passes_give_the_gradient_of_single_rows(kind, device, monkeypatch):
     monkeypatch.setattr(Planner, "_worth", Worth(2, 4))
     model = made(kind).to(device)
@@ -62,6 +63,7 @@ def test_random_trees_in_several_passes_give_the_gradient_of_single_rows(kind, d
 
 
 @pytest.mark.parametrize("row", ROWS)
+@pytest.mark.slow
 def test_so_they_do_in_every_family(row, monkeypatch):
     monkeypatch.setattr(Planner, "_worth", Worth(2, 4))
     tg.manual_seed(0)

@@ -145,8 +145,8 @@ class Needs:
         return measured(hollow(few.architecture, few.lora))
 
     def _in_all_layers(self, a_layer: float) -> float:
-        # The backward pass holds about one layer's worth more.
-        return a_layer * (2 if self.recomputes else 1 + self.config.layers)
+        # The backward pass holds about one layer's worth more, or half of that where it frees the layer as it goes.
+        return a_layer * (1.5 if self.recomputes else 1 + self.config.layers)
 
     @cached_property
     def per_token(self) -> float:
