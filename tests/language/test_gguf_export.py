@@ -29,7 +29,7 @@ IDS = [[5, 80, 31, 7, 200, 9, 9, 64]]
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A few rows at a time, as for a large model, and not a whole number of heads or experts.
-    monkeypatch.setattr(tensors, "_PIECE_ELEMENTS", 1500)
+    monkeypatch.setattr("tapegrad._support.pieces.PIECE_ELEMENTS", 1500)
 
 
 def export(*words):
@@ -135,7 +135,7 @@ def test_a_model_from_scratch_goes_out_as_its_family(family):
 
 
 def test_no_whole_matrix_is_held(monkeypatch):
-    monkeypatch.setattr(tensors, "_PIECE_ELEMENTS", 2**16)
+    monkeypatch.setattr("tapegrad._support.pieces.PIECE_ELEMENTS", 2**16)
     tune(str(publish("llama", dtype=tg.bfloat16, intermediate_size=2**15)), lora=Lora(2))
     _core.reset_peak_memory("cpu")
     before = tg.memory_stats("cpu")["live_bytes"]

@@ -121,8 +121,7 @@ def test_every_kind_of_adapter(row, options, monkeypatch):
 @pytest.mark.parametrize("row", ["gpt2", "qwen3_moe"])
 def test_a_stream_is_quantised_as_the_whole_would_be(row, monkeypatch):
     publish(row)
-    for module in ("weights", "quantised"):
-        monkeypatch.setattr(f"tapegrad._language.models.{module}._PIECE_ELEMENTS", 100)
+    monkeypatch.setattr("tapegrad._support.pieces.PIECE_ELEMENTS", 100)
     model, plain, source = tg.models.load("base", quantize="q8_0"), tg.models.load("base"), open_source("base")
     for name in in_blocks(model):
         matrix = plain.get_parameter(name).detach().flatten(0, -2)

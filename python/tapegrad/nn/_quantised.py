@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from .. import _core
+from .._support.pieces import rows_a_piece
 from .._tensor import Tensor
 from .._tensor.ops.creation import arange
 from .._tensor.overrides import flattened, hooks_off
 from .parameter import Parameter
 
-_PIECE_ELEMENTS = 2**20
 _OF_THE_SHAPE = frozenset(("is_complex", "is_floating_point", "is_signed", "numel"))
 _OF_THE_MEMORY = frozenset(("data_ptr", "storage", "untyped_storage"))
 _MOVES = frozenset(("cpu", "cuda", "float", "to"))
@@ -95,7 +95,7 @@ class QuantisedMatrix(Parameter):
     def pieces(self) -> Iterator[Tensor]:
         """Its values, a few rows at a time."""
         for part in self.parts:
-            for ids in arange(part.rows, device=self.device).split(max(1, _PIECE_ELEMENTS // self._shape[-1])):
+            for ids in arange(part.rows, device=self.device).split(rows_a_piece(self._shape[-1])):
                 yield self._decode(part, ids)
 
     def decoded(self) -> Tensor:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._support.errors import InputError
+from ..._support.pieces import rows_a_piece
 from ..._tensor import Tensor
 from ..._tensor.ops.exchange import from_numpy
 from ...nn._quantised import Part, QuantisedMatrix, size_of
@@ -21,7 +22,6 @@ from .weights import Weight
 
 SCHEMES = ("q8_0", "q4_k_m")
 _FLOATS = {"F32": _core.float32, "F16": _core.float16, "BF16": _core.bfloat16}
-_PIECE_ELEMENTS = 2**20
 # Small matrices on which much depends.
 _EXACT = re.compile(r"_norm\.|ffn_gate_inp|position_embd|per_layer_model_proj|conv1d|shortconv\.conv\.")
 _VALUES = re.compile(r"\.attn_(v|qkv)\.weight")
@@ -75,7 +75,7 @@ def encoded(label: str, type_name: str, pieces: Iterable[Tensor]) -> Iterator[ND
     """The bytes of a tensor that comes as pieces of whole rows, of any size, float type and device."""
     for piece in pieces:
         matrix = piece.detach().reshape(-1, piece.size(-1))
-        for rows in matrix.split(max(1, _PIECE_ELEMENTS // matrix.size(1))):
+        for rows in matrix.split(rows_a_piece(matrix.size(1))):
             rows = rows.cpu()
             if type_name in _FLOATS:
                 if not (data := rows.to(_FLOATS[type_name]).contiguous()).isfinite().all():

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from ... import _core
 from ..._serialization.stored import read_into
+from ..._support.pieces import rows_a_piece
 from ..._tensor import Tensor
 from ...nn import Module
 from ...nn._quantised import Part, QuantisedMatrix
 
 FLOATS = (_core.float32, _core.float16, _core.bfloat16)
-_PIECE_ELEMENTS = 2**20
 
 
 def parts_of(entry: Any) -> list[Part]:
@@ -54,7 +54,7 @@ class Weight:
             yield self.read(self.stored.dtype or _core.float32).flatten(0, -2)
             return
         columns = self.shape[-1]
-        step = max(1, _PIECE_ELEMENTS // columns)
+        step = rows_a_piece(columns)
         for stored in self.pieces:
             for first in range(0, count := stored.numel() // columns, step):
                 yield stored.part(first * columns, [min(step, count - first), columns]).read()
@@ -75,8 +75,8 @@ class Weight:
     def digest(self) -> bytes:
         hashed = hashlib.sha256(f"{self.stored.type_name} {self.shape}".encode())
         for stored in self.pieces:
-            for first in range(0, count := stored.numel(), _PIECE_ELEMENTS):
-                part = stored.part(first, [min(_PIECE_ELEMENTS, count - first)])
+            for first in range(0, count := stored.numel(), step := rows_a_piece(1)):
+                part = stored.part(first, [min(step, count - first)])
                 if hasattr(part, "data"):
                     hashed.update(part.data())
                     continue

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 from weakref import WeakKeyDictionary
 
 from .... import _core, nn
+from ...._support.pieces import rows_a_piece
 from ...._tensor import Tensor
 from ....autograd import no_grad
 from ....nn import functional as F
@@ -17,7 +18,6 @@ from .switch import OFF
 # How a matrix is used: a linear layer's, an embedding's, or a parameter that its module does its own sums with.
 Kind: TypeAlias = Literal["linear", "embedding", "bare"]
 
-_PIECE_ELEMENTS = 2**20
 _kept = WeakKeyDictionary[nn.Module, dict[str, tuple[list[tuple[int, int]], list[Tensor], Tensor]]]()
 
 
@@ -42,7 +42,7 @@ def forget(layer: nn.Module) -> None:
 
 
 def _squared_lengths(matrix: Tensor, dtype: _core.dtype) -> Tensor:
-    rows = max(1, _PIECE_ELEMENTS // matrix.size(1))
+    rows = rows_a_piece(matrix.size(1))
     pieces = matrix.pieces() if isinstance(matrix, QuantisedMatrix) else matrix.split(rows)
     return _core.cat([piece.to(dtype).square().sum(1) for piece in pieces], 0)
 

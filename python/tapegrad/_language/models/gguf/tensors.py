@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...._support.errors import InputError
+from ...._support.pieces import rows_a_piece
 from ...._tensor import Tensor
 from ..adapters.lookup import COPY
 from ..adapters.terms import stored, terms_of
@@ -22,7 +23,6 @@ from .merging import Matrices, Matrix
 from .writing import Outgoing
 
 FLOATS = ("f32", "f16", "bf16")
-_PIECE_ELEMENTS = 2**20
 # The names that llama.cpp and Ollama show for a file, by its main type.
 _FILE_TYPES = {
     **{"F32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q8_0": 7, "Q5_0": 8, "Q5_1": 9, "Q2_K": 10, "Q3_K": 12},
@@ -45,7 +45,7 @@ def _keeping(stored_as: str, is_as_stored: bool) -> str:
 
 def _spans(place: Place) -> Iterator[NDArray[np.int64]]:
     """The parameter's rows, a few at a time, in the file's order."""
-    rows, step = place.rows, max(1, _PIECE_ELEMENTS // place.width)
+    rows, step = place.rows, rows_a_piece(place.width)
     rows = np.arange(math.prod(place.shape[:-1])) if rows is None else rows
     return (rows[first : first + step] for first in range(0, len(rows), step))
 
