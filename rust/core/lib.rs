@@ -54,6 +54,8 @@ mod serialize;
 
 pub use array::{Array, Dims, allow_races, can_store, default_float, promote_types, set_default_float};
 pub use autograd::Tensor;
+#[doc(hidden)]
+pub use backend::precision::{half_products, set_half_products};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};

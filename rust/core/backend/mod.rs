@@ -32,6 +32,7 @@ pub(crate) mod optim;
 pub(crate) mod patches;
 pub(crate) mod pointwise;
 pub(crate) mod pooling;
+pub(crate) mod precision;
 pub(crate) mod quantised;
 pub(crate) mod random;
 pub(crate) mod recurrent;
