@@ -191,7 +191,7 @@ def test_the_reducer_listens_only_to_the_last_backward():
 
     learner, heard, reducer = learner_of(model := made("rope", width=64), 20), [], Reducer()
     model.tokens.weight.register_post_accumulate_grad_hook(lambda _: heard.append(reducer.listening))
-    learner._gradient(parts_of(*chats(SYSTEM + [7] * 35, SYSTEM + [8] * 35)), 1, 1.0, reducer)
+    learner.share_of_gradient(parts_of(*chats(SYSTEM + [7] * 35, SYSTEM + [8] * 35)), 1, 1.0, reducer)
     assert heard == [False] * 6 + [True, "finish"]
 
 

@@ -56,21 +56,14 @@ class Learner:
             raise InputError("pass_tokens needs a language model with a built-in loss. pass_size counts rows")
         # If set, a step that runs out of memory is taken again with activation checkpointing, and this is told.
         self.on_recomputing: Callable[[str], None] | None = None
-        self._buffers = BufferGuard(model)
+        self.buffers = BufferGuard(model)
         self._norm: Tensor
-        self._reducer: Reducer | None = None
-        self._reduced: list[bool] = []
         self._groups = [group | {"lr": float(group["lr"])} for group in optimizer.param_groups]
 
     def reset_groups(self) -> None:
         """Gives the optimizer back the settings that it came with, which the schedule and a checkpoint replace."""
         for live, given in zip(self.optimizer.param_groups, self._groups, strict=True):
             live.update(given)
-
-    def copy_from_leader(self) -> None:
-        """Gives every rank the weights and buffers of rank 0, the optimizer's included if they are not the model's."""
-        state = {name: each for name, each in self.model.state_dict(keep_vars=True).items() if isinstance(each, Tensor)}
-        process_group().copy_from_leader(state | {f"parameter {n}": each for n, each in enumerate(self.parameters)})
 
     def lr_at(self, step: int) -> float:
         return self._peak_lr * self.settings.lr_ratio(step)
@@ -90,7 +83,7 @@ class Learner:
 
     def trial(self, part: Part) -> float:
         """A part's loss, which leaves no trace."""
-        self._buffers.remember()
+        self.buffers.remember()
         try:
             return float(self.loss_of(part).item())
         finally:
@@ -100,7 +93,7 @@ class Learner:
         """Sums the parts' gradients, each by its weight, which makes them those of one large batch."""
         total = sum(part.weight for part in parts)
         try:
-            return self._gradient(parts, step, total, None)
+            return self.share_of_gradient(parts, step, total, None)
         except MemoryError:
             model, note = self.model, self.on_recomputing
             if not note or not isinstance(model, LanguageModel) or model.activation_checkpointing:
@@ -108,34 +101,13 @@ class Learner:
         self.discard()
         model.activation_checkpointing = True
         note(f"Step {step:,} ran out of memory, so activation checkpointing is now on.")
-        return self._gradient(parts, step, total, None)
-
-    def joint_gradient(self, parts: list[Part], step: int, total: float) -> Gradient:
-        """That of all ranks' parts, whose weights come to `total`. Every rank gets the same figures."""
-        ranks = process_group()
-        if ranks.size == 1:
-            return self.gradient(parts, step)
-        # A callback may have frozen or thawed some.
-        if (trainable := [each.requires_grad for each in self.parameters]) != self._reduced:
-            self._reducer = ranks.reducer(each for each in self.parameters if each.requires_grad)
-            self._reduced = trainable
-        mine = self._gradient(parts, step, total, self._reducer)
-        everyones = ranks.gather((mine, self._buffers.updates() if ranks.leads else {}), f"step {step:,}")
-        first, updates = everyones[0]
-        if not ranks.leads:
-            self._buffers.adopt(updates, self.device)
-        if mine.norm != first.norm:
-            # Unlike hardware adds up the same gradient in another order.
-            self._norm.fill_(first.norm)
-        spoilt = [name for each, _ in everyones for name in each.spoilt]
-        return Gradient(sum(each.loss for each, _ in everyones), first.norm, spoilt)
+        return self.share_of_gradient(parts, step, total, None)
 
     @enable_grad()
     def _backward(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> list[Tensor]:
         """Adds up the gradients of the passes, and gives each one's share of the loss."""
         # A part's draws go by its number in the whole batch.
-        ranks, shares = process_group(), []
-        passes = self.planner.step((ranks.rank + turn * ranks.size, part) for turn, part in enumerate(parts))
+        passes, shares = self.planner.step(process_group().numbered(parts)), []
         with Prefixes(self.model) as prefixes:
             for each in passes:
                 if each.prefixes:
@@ -157,19 +129,24 @@ class Learner:
             reducer.finish()
         return shares
 
-    def _gradient(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> Gradient:
-        self._buffers.remember()
+    def share_of_gradient(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> Gradient:
+        """For parts of a batch that weighs `total`. The norm is of those gradients that the `reducer` leaves here."""
+        self.buffers.remember()
         _core.zero_grad(self._with_gradients, True)
         shares = self._backward(parts, step, total, reducer)
         self._norm = _core.grad_norm(self.parameters)
-        spoilt = self._buffers.spoilt()
+        spoilt = self.buffers.spoilt()
         # One read-back for all, before the weights can take any harm.
         figures = [self._norm, *spoilt.values(), *shares]
         norm, *rest = stack([figure.to(self.device, _core.float32) for figure in figures]).tolist()
         return Gradient(sum(rest[len(spoilt) :]), norm, [name for name, bad in zip(spoilt, rest, strict=False) if bad])
 
+    def set_norm(self, norm: float) -> None:
+        """Has `apply` clip by the norm of a gradient of which this process may hold only some."""
+        self._norm.fill_(norm)
+
     def apply(self, step: int) -> None:
-        """Moves the weights along the gradient."""
+        """Moves the weights that have a gradient along it."""
         if self.settings.clip:
             clip_grads_with_norm_(self.parameters, self.settings.clip, self._norm)
         for live, given in zip(self.optimizer.param_groups, self._groups, strict=True):
@@ -179,7 +156,7 @@ class Learner:
 
     def discard(self) -> None:
         """Forgets the gradient, and all that computing it did to the model."""
-        self._buffers.restore()
+        self.buffers.restore()
         _core.zero_grad(self._with_gradients, True)
 
     def is_finite(self) -> bool:

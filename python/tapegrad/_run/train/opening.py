@@ -14,6 +14,7 @@ from .log import tensorboard_library
 from .migrations import keep_for_adapters
 from .process_group import process_group
 from .progress import Display
+from .replicas import copy_from_leader
 from .saved import Saved
 from .trainer import Trainer
 
@@ -77,7 +78,7 @@ def open_run(intent: Intent, display: Display, job_for: Callable[[RunFolder, Sav
         if ranks.size > 1:
             job.unite()
             if not intent.dry_run:
-                job.learner.copy_from_leader()
+                copy_from_leader(job.learner)
         if not intent.out and not intent.dry_run:
             # Another process may have taken that number while the data was read.
             folder = held.enter_context(

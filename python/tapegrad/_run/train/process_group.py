@@ -64,6 +64,10 @@ class ProcessGroup:
             raise result
         return cast(_T, result)
 
+    def numbered(self, parts: Iterable[_T]) -> Iterator[tuple[int, _T]]:
+        """This rank's `share` of some parts, each with its number among all."""
+        return ((self.rank + turn * self.size, part) for turn, part in enumerate(parts))
+
     def part_rows(self, rows: int, most: int) -> int:
         """The size of the parts that share a batch out evenly, whatever number of ranks it was sized for."""
         if self.size == 1:

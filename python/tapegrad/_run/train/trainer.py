@@ -20,6 +20,7 @@ from .migrations import VERSION
 from .process_group import process_group
 from .progress import Display
 from .randomness import generators_kept, reseed
+from .replicas import Replicas, copy_from_leader
 from .resuming import Resumption
 from .saved import Saved, Tally
 from .signals import StopRequests
@@ -44,6 +45,7 @@ class Trainer:
         self.lines: list[Metrics] = []
         self._fingerprints, self._team = job.fingerprints, process_group()
         self._part_rows = self._team.part_rows(self.settings.rows, self.settings.pass_rows)
+        self.replicas = Replicas(self.learner)
         self._drifts = self._team.size > 1 and not self._team.compute_alike(self.learner.device)
         if self._drifts:
             display.note(
@@ -202,8 +204,8 @@ class Trainer:
         metrics: Metrics = {"step": step}
         if not weight:
             self._skip(step, "none of its targets is scored")
-        elif (gradient := learner.joint_gradient(parts, step, weight)).is_finite:
-            learner.apply(step)
+        elif (gradient := self.replicas.gradient(parts, step, weight)).is_finite:
+            self.replicas.apply(step)
             tally.skipped_in_a_row = 0
             metrics |= {"loss": gradient.loss, "lr": learner.lr_at(step), "grad_norm": gradient.norm}
         else:
@@ -216,7 +218,7 @@ class Trainer:
                 )
             self._skip(step, "its loss, its gradient or a buffer is not finite")
         if self._drifts and (step % _MOST_DRIFT_STEPS == 0 or step == settings.steps):
-            learner.copy_from_leader()
+            copy_from_leader(learner)
         self.step = step
         self._tokens += tokens
         self._seconds += time.perf_counter() - started
