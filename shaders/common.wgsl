@@ -44,6 +44,8 @@ fn first_lanes(n: u32) -> vec4<bool> { return vec4(0u, 1u, 2u, 3u) < vec4(n); }
 fn lane_sum(v: vec4<f32>) -> f32 { return (v.x + v.y) + (v.z + v.w); }
 fn lane_max(v: vec4<f32>) -> f32 { return max(max(v.x, v.y), max(v.z, v.w)); }
 
+fn unpack_bytes(word: u32) -> vec4<u32> { return (vec4(word) >> vec4(0u, 8u, 16u, 24u)) & vec4(0xffu); }
+fn pack_bytes(bytes: vec4<u32>) -> u32 { return bytes.x | (bytes.y << 8u) | (bytes.z << 16u) | (bytes.w << 24u); }
 fn unpack_halves(words: vec2<u32>) -> vec4<u32> { return (words.xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xffffu); }
 fn pack_halves(halves: vec4<u32>) -> vec2<u32> { return halves.xz | (halves.yw << vec2(16u)); }
 

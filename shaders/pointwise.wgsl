@@ -1,11 +1,7 @@
 // out = apply(a, b, c, d) on any strides, which is also copy, cast and fill.
 // The header gives `apply`, and `estimate`: the same op in floats.
 
-@compute @workgroup_size(256)
-fn pointwise(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let group = group_number(id);
-    let index = group * 256u + thread;
-    if group >= p.end_group || index >= p.len { return; }
+fn result_at(index: u32) -> T {
     let x = a(locate(index, RANK, p.shape, p.a_strides));
     let y = b(locate(index, RANK, p.shape, p.b_strides));
     let z = c(locate(index, RANK, p.shape, p.c_strides));
@@ -18,5 +14,21 @@ fn pointwise(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_ind
             fail(OVERFLOW, 0, 0u);
         }
     }
-    set_out(locate(index, RANK, p.shape, p.out_strides), result);
+    return result;
+}
+
+// A thread takes EACH elements: one, or four of a contiguous output.
+@compute @workgroup_size(256)
+fn pointwise(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let group = group_number(id);
+    let index = EACH * (group * 256u + thread);
+    if group >= p.end_group || index >= p.len { return; }
+    var results = vec4(result_at(index));
+    if EACH == 4u {
+        let last = p.len - 1u;
+        results.y = result_at(min(index + 1u, last));
+        results.z = result_at(min(index + 2u, last));
+        results.w = result_at(min(index + 3u, last));
+    }
+    set_out4(locate(index, RANK, p.shape, p.out_strides), select(1u, p.len - index, EACH == 4u), results);
 }

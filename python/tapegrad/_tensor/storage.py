@@ -90,7 +90,7 @@ class UntypedStorage:
     """
 
     __module__ = "tapegrad"
-    # Of bytes; but on a GPU, which cannot show one dtype as another, of the dtype that it was made with.
+    # Of bytes; but on a GPU, which cannot show an int64 as bytes, of the dtype that it was made with.
     _row: Tensor
     _filename: str | None = None
 

@@ -168,8 +168,12 @@ impl Array {
         let (from, to, mut layout) = (self.dtype.size(), dtype.size(), self.layout.clone());
         if self.device().is_gpu() {
             check_gpu_has(dtype)?;
-            let is_same = from == to && gpu_size(self.dtype) == from && gpu_size(dtype) == to;
-            ensure!(is_same, NotImplemented, "view: a GPU cannot show {} as {dtype}: use .cpu() first", self.dtype);
+            ensure!(
+                dtype == self.dtype || (gpu_size(self.dtype), gpu_size(dtype)) == (from, to),
+                NotImplemented,
+                "view: a GPU cannot show {} as {dtype}, since its int64 has 32 bits: use .cpu() first",
+                self.dtype
+            );
         }
         if from != to {
             let last =

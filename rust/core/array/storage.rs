@@ -44,9 +44,9 @@ unsafe impl Send for Foreign {}
 // SAFETY: as above.
 unsafe impl Sync for Foreign {}
 
-/// Bytes an element on a GPU. WGSL has no 8-bit or 64-bit types, so every integer takes 32 bits.
+/// Bytes an element on a GPU. WGSL has no 64-bit types, so an int64 takes 32 bits.
 pub(crate) fn gpu_size(dtype: DType) -> usize {
-    if dtype.is_float() { dtype.size() } else { 4 }
+    dtype.size().min(4)
 }
 
 impl Storage {

@@ -1,7 +1,7 @@
 //! Pointwise ops, and with them copy, cast and fill.
 
 use super::launch::{Access, ELEMENT_COST, Launch, Shader, ShaderType, shader};
-use crate::array::{Array, Dims, Layout, coalesce, hold, same};
+use crate::array::{Array, Dims, Layout, coalesce, gpu_size, hold, same};
 use crate::{Complex, DType, Device, Result, Scalar};
 use smallvec::{SmallVec, smallvec};
 use tapegrad_kernels::pointwise::{self as kernel, Dense, Flags, Formula, Op};
@@ -137,8 +137,12 @@ fn on_gpu(formula: Formula, inputs: &[Input], ty: ShaderType, out: &Array) -> Re
         return launch.run(out.numel().div_ceil(4 * 256), 4 * 256 * ELEMENT_COST);
     }
     launch.function("estimate", 4, ShaderType::Float, if check_range { formula } else { Op::Copy.into() });
-    launch.flag("CHECK_RANGE", check_range).status(check_range).operand("out", ty, Access::Write(out));
-    launch.run_each(out.numel())
+    launch.flag("CHECK_RANGE", check_range).status(check_range);
+    // A thread that has a word of narrow elements to itself writes it with no atomics.
+    let (len, is_packed) = (out.numel(), gpu_size(out.dtype()) < 4 && target.is_contiguous());
+    let each = if is_packed { 4 } else { 1 };
+    launch.constant("EACH", each).quads_of("out", ty, Access::Write(out), &[if is_packed { len } else { 1 }]);
+    launch.count("len", len).run(len.div_ceil(each * 256), each * 256 * ELEMENT_COST)
 }
 
 impl Array {

@@ -5,7 +5,7 @@ use crate::{Complex, DType, Device, Element, Result, Scalar};
 
 /// The CPU type whose bytes are those that the GPU stores.
 fn wire_type(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { DType::I32 }
+    if dtype == DType::I64 { DType::I32 } else { dtype }
 }
 
 impl Array {

@@ -33,7 +33,7 @@ _SINGLE, _DOUBLE = _Format(_core.float32, _core.int32, 23, 127), _Format(_core.f
 
 
 def _format(input: Tensor) -> _Format:
-    """Narrow floats go by way of float32, since a GPU cannot show their bits."""
+    """Narrow floats go by way of float32."""
     return _DOUBLE if input.dtype.itemsize > 4 else _SINGLE
 
 

@@ -90,8 +90,8 @@ impl CustomShader {
         let mut copies: Vec<Option<Array>> = Vec::new();
         for (storage, array) in storages.iter().zip(arrays) {
             let bytes = array.extent().1;
-            let mut is_bindable =
-                array.is_contiguous() && (bytes.start as u64).is_multiple_of(limits.alignment) && bytes.len() % 4 == 0;
+            let is_aligned = (bytes.start as u64).is_multiple_of(limits.alignment) && bytes.len() % 4 == 0;
+            let mut is_bindable = array.is_contiguous() && is_aligned && seen_as(array.dtype()) == array.dtype();
             for ((other, earlier), copy) in storages.iter().zip(arrays).zip(&copies) {
                 ensure!(
                     !(storage.is_written && other.is_written && array.may_overlap(earlier)),
@@ -103,11 +103,16 @@ impl CustomShader {
                 let clashes = storage.is_declared_writable || other.is_declared_writable;
                 is_bindable &= !(clashes && copy.is_none() && array.shares_storage(earlier));
             }
-            let copy = || array.copy_as(Layout::contiguous(array.shape()), array.dtype());
+            let copy = || array.copy_as(Layout::contiguous(array.shape()), seen_as(array.dtype()));
             copies.push((!is_bindable).then(copy).transpose()?);
         }
         Ok(copies)
     }
+}
+
+/// WGSL has no narrow integers, so a shader gets a copy of them in 32 bits.
+fn seen_as(dtype: DType) -> DType {
+    if dtype.is_integral() && dtype.size() < 4 { DType::I32 } else { dtype }
 }
 
 fn check(entry: &str, storage: &Storage, array: &Array, limits: &Limits) -> Result<()> {
@@ -118,10 +123,10 @@ fn check(entry: &str, storage: &Storage, array: &Array, limits: &Limits) -> Resu
         _ => (true, ""),
     };
     ensure!(fits, Type, "{entry}: {name} is declared for {needs}, but the tensor is {dtype}");
-    // They are stored in 32 bits, and other kernels rely on their range.
-    let is_narrow = dtype.is_integral() && dtype.size() < 4;
+    // What it wrote might not fit.
+    let is_narrow = seen_as(dtype) != dtype;
     ensure!(!(is_narrow && storage.is_written), Type, "{entry}: {name} is written, so it cannot be {dtype}: use int32");
-    let bytes = array.numel().saturating_mul(gpu_size(dtype));
+    let bytes = array.numel().saturating_mul(gpu_size(seen_as(dtype)));
     let (least, most) = (storage.least_bytes, limits.binding_bytes & !3);
     ensure!(bytes > 0 && bytes + 2 >= least, Value, "{entry}: {name} needs at least {least} bytes, but has {bytes}");
     ensure!(

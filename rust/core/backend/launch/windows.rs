@@ -19,16 +19,17 @@ pub(super) struct Group<'a> {
     buffer: &'a GpuBuffer,
     bytes: Range<u64>,
     pub written: bool,
-    /// Bound as vectors of four, since every operand is taken in aligned quads.
+    /// Bound as vectors of four, since every operand is taken in aligned quads of one size.
     pub is_wide: bool,
-    pub element_size: usize,
+    /// Each is a power of two, so they are its bits.
+    pub element_sizes: usize,
     pub windows: usize,
 }
 
 impl Group<'_> {
     /// Where the array starts, in elements from the start of the first window.
     pub fn offset_of(&self, array: &Array) -> u32 {
-        array.offset().saturating_sub(self.bytes.start as usize / self.element_size) as u32
+        array.offset().saturating_sub(self.bytes.start as usize / gpu_size(array.dtype())) as u32
     }
 
     /// What is bound, through windows of this size.
@@ -118,14 +119,15 @@ fn grouped<'a>(operands: &[Operand<'a>]) -> (SmallVec<[Group<'a>; 8]>, SmallVec<
         let reach = array.extent().1;
         let bytes = reach.start as u64..reach.end as u64;
         let number = groups.iter().position(|group| std::ptr::eq(group.buffer, buffer)).unwrap_or_else(|| {
-            let (bytes, element_size) = (bytes.clone(), gpu_size(array.dtype()));
-            groups.push(Group { buffer, bytes, written: false, is_wide: true, element_size, windows: 1 });
+            let bytes = bytes.clone();
+            groups.push(Group { buffer, bytes, written: false, is_wide: true, element_sizes: 0, windows: 1 });
             groups.len() - 1
         });
         let group = &mut groups[number];
         group.bytes = group.bytes.start.min(bytes.start)..group.bytes.end.max(bytes.end);
         group.written |= matches!(operand.access, Access::Write(_));
-        group.is_wide &= operand.width == Width::AlignedQuads;
+        group.element_sizes |= gpu_size(array.dtype());
+        group.is_wide &= operand.width == Width::AlignedQuads && group.element_sizes.is_power_of_two();
         group_of.push(number);
     }
     (groups, group_of)
