@@ -7,8 +7,7 @@ fn update(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index)
     let piece = piece_of(group);
     let item = piece.item;
     let i = piece.start + 4u * thread;
-    // Gradients that came from a bad index must never reach the weights.
-    if group >= p.end_group || i >= piece.end || has_failed() { return; }
+    if group >= p.end_group || i >= piece.end || is_stopped() { return; }
     let n = piece.end - i;
     let old = weights4(item, i, n);
     var g = grad4(item, i, n) * p.grad_sign;

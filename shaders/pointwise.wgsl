@@ -22,7 +22,7 @@ fn result_at(index: u32) -> T {
 fn pointwise(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let group = group_number(id);
     let index = EACH * (group * 256u + thread);
-    if group >= p.end_group || index >= p.len { return; }
+    if group >= p.end_group || index >= p.len || is_stopped() { return; }
     var results = vec4(result_at(index));
     if EACH == 4u {
         let last = p.len - 1u;

@@ -5,7 +5,7 @@
 fn pointwise_quads(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let group = group_number(id);
     let index = 4u * (group * 256u + thread);
-    if group >= p.end_group || index >= p.len { return; }
+    if group >= p.end_group || index >= p.len || is_stopped() { return; }
     let a_at = locate(index, RANK, p.shape, p.a_strides);
     let b_at = locate(index, RANK, p.shape, p.b_strides);
     let c_at = locate(index, RANK, p.shape, p.c_strides);

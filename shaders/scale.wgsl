@@ -5,8 +5,9 @@ fn scale(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) 
     let group = group_number(id);
     let piece = piece_of(group);
     let i = piece.start + 4u * thread;
+    if group >= p.end_group || i >= piece.end || is_stopped() { return; }
     // Most steps clip nothing, and then touch no memory.
-    if group >= p.end_group || i >= piece.end || bitcast<u32>(factor(0u)) == 0x3f800000u { return; }
+    if bitcast<u32>(factor(0u)) == 0x3f800000u { return; }
     var scaled = vec4(0.0);
     if HAS_factor { scaled = values4(piece.item, i, piece.end - i) * factor(0u); }
     set_values4(piece.item, i, piece.end - i, scaled);

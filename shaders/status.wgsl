@@ -2,11 +2,11 @@
 
 @group(0) @binding(1) var<storage, read_write> status: array<atomic<u32>>;
 
-fn has_failed() -> bool { return atomicLoad(&status[0]) != 0u; }
-
 fn fail(code: u32, culprit: i32, limit: u32) {
-    if atomicExchange(&status[0], 1u) != 0u { return; }
-    atomicStore(&status[1], code);
+    // The code's top bit says that the words are taken.
+    if atomicOr(&status[1], 0x80000000u) != 0u { return; }
+    atomicStore(&status[0], p.stamp);
+    atomicOr(&status[1], code);
     atomicStore(&status[2], bitcast<u32>(culprit));
     atomicStore(&status[3], limit);
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _core
 from .._tensor import Tensor
+from .._tensor.late_errors import keep
 from ..autograd import no_grad
 from ..autograd._nested import map_tensors
 from .autocast_mode import _kind, _warn
@@ -78,6 +79,7 @@ class GradScaler:
         parameters = [each for group in optimizer.param_groups for each in group["params"] if each.grad is not None]
         if any(each.dtype is _core.float16 for each in parameters):
             raise ValueError("Attempting to unscale FP16 gradients: keep the weights in float32, and use autocast")
+        keep(next(iter(parameters), None), vars(self))
         for parameter in dict.fromkeys(parameters):
             parameter.grad.mul_(1 / self._scale)
         if parameters:
@@ -95,8 +97,9 @@ class GradScaler:
             self.unscale_(optimizer)
         if id(optimizer) not in self._norms:
             raise RuntimeError("GradScaler: the optimizer has no gradients: call scale(loss).backward() first")
+        is_finite = math.isfinite(self._norms[id(optimizer)])
         self._stepped.add(id(optimizer))
-        return optimizer.step(*args, **kwargs) if math.isfinite(self._norms[id(optimizer)]) else None
+        return optimizer.step(*args, **kwargs) if is_finite else None
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Sets the next scale, once all optimizers have stepped."""

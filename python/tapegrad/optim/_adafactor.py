@@ -7,6 +7,7 @@ from .._tensor import Tensor
 from .._tensor.ops.limits import finfo
 from ..autograd import no_grad
 from ._elementwise import ElementwiseOptimizer, check_not_negative, state_dtype, with_grads
+from ._late_errors import undoable
 from .optimizer import ParamsT
 
 
@@ -64,6 +65,7 @@ class Adafactor(ElementwiseOptimizer):
         columns: Tensor = state["col_var"].lerp_(squares.mean(-2, keepdim=True), weight)
         return rows / rows.mean(-2, keepdim=True).clamp(min=floor) * columns
 
+    @undoable
     @no_grad()
     def _update_all(self) -> None:
         for group in self.param_groups:

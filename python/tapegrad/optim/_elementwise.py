@@ -7,6 +7,7 @@ from .. import _core
 from .._tensor import Tensor
 from .._tensor.arguments import refuse
 from ..autograd import enable_grad, no_grad
+from ._late_errors import add_state, undoable
 from .optimizer import Optimizer, ParamsT
 
 Betas: TypeAlias = tuple[float | Tensor, float | Tensor]
@@ -51,6 +52,9 @@ class ElementwiseOptimizer(Optimizer):
     _NEEDED: ClassVar[tuple[str, ...]]
     # These stay on the CPU, where they are read.
     _NUMBERS: ClassVar[tuple[str, ...]] = ("step",)
+    # After a GPU's error the core takes back a kernel's counts, which is cheaper than a snapshot at every step.
+    # An `_update_all` in tensor ops is `undoable`.
+    _UNDOES_ITS_STEP = True
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         check_not_negative(lr=defaults["lr"], weight_decay=defaults.get("weight_decay", 0))
@@ -77,10 +81,10 @@ class ElementwiseOptimizer(Optimizer):
         """The parameter's state, in which the count of steps and these buffers start at zero."""
         state = self.state[param]
         if "step" not in state:
-            state["step"] = host_number(0)
+            add_state(self, param, "step", host_number(0))
         for name in buffers:
             if name not in state:
-                state[name] = new_buffer(param)
+                add_state(self, param, name, new_buffer(param))
         return state
 
     def _buffer_shapes(self, param: Tensor) -> dict[str, tuple[int, ...]]:
@@ -116,6 +120,7 @@ class ComposedOptimizer(ElementwiseOptimizer):
     def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
         param.sub_(self._direction(param, grad, group) * float(group["lr"]))
 
+    @undoable
     @no_grad()
     def _update_all(self) -> None:
         for group in self.param_groups:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from .. import _core
 from .._tensor import Tensor
 from ._elementwise import ElementwiseOptimizer, check_not_negative, new_buffer, with_grads
+from ._late_errors import add_state
 from .optimizer import Optimizer, ParamsT
 
 _Coefficients: TypeAlias = tuple[float, float, float]
@@ -49,7 +50,7 @@ def _step_groups(optimizer: Optimizer, groups: Sequence[dict[str, Any]]) -> None
     def entry(param: Tensor, group: dict[str, Any]) -> tuple[Tensor, Tensor, float]:
         state = optimizer.state[param]
         if "momentum_buffer" not in state:
-            state["momentum_buffer"] = new_buffer(param)
+            add_state(optimizer, param, "momentum_buffer", new_buffer(param))
         return param, state["momentum_buffer"], _adjustment(group["adjust_lr_fn"], *param._shape)
 
     def for_kernel(group: dict[str, Any]) -> dict[str, Any]:

@@ -76,10 +76,12 @@ class _Objective:
             self.move(direction, length)
             try:
                 loss, grad = self.evaluate()
+                # A GPU's error has to come out here, or it would stop the way back.
+                slope = float(_dot(grad, direction))
             finally:
                 for param, values in zip(self._params, origin, strict=True):
                     param.copy_(values)
-            return Trial(length, float(loss), float(_dot(grad, direction)), grad)
+            return Trial(length, float(loss), slope, grad)
 
         found = WolfeSearch(attempt, start, retries, _largest(direction)).run(length)
         self.move(direction, found.length)

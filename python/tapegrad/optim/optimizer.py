@@ -10,6 +10,7 @@ from .. import _core
 from .._tensor import Tensor
 from .._tensor.hooks import RemovableHandle
 from ..autograd import set_grad_enabled
+from ._late_errors import undoable
 
 __all__ = ["Optimizer", "ParamsT", "required"]
 
@@ -108,7 +109,8 @@ class Optimizer:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "step" in vars(cls):
-            cls.step = _with_step_hooks(cls.step)  # type: ignore[method-assign]
+            step = cls.step if "_UNDOES_ITS_STEP" in vars(cls) else undoable(cls.step)
+            cls.step = _with_step_hooks(step)  # type: ignore[method-assign]
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):

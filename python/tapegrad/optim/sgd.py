@@ -3,6 +3,7 @@
 from .. import _core
 from .._tensor import Tensor
 from ._elementwise import ElementwiseOptimizer, check_not_negative, new_buffer, with_grads
+from ._late_errors import add_state
 from .optimizer import ParamsT
 
 __all__ = ["SGD"]
@@ -74,5 +75,5 @@ class SGD(ElementwiseOptimizer):
         # New buffers are kept last, so that a refused step does not count as the first.
         for entries, *_ in groups:
             for param, buffer, is_first in entries:
-                if is_first:
-                    self.state[param]["momentum_buffer"] = buffer
+                if is_first and buffer is not None:
+                    add_state(self, param, "momentum_buffer", buffer)

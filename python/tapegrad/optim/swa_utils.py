@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from .. import _core
 from .._tensor import Tensor
 from .._tensor.arguments import DeviceLike
+from .._tensor.late_errors import keep
 from ..autograd import no_grad
 from ..nn.modules.batchnorm import _BatchNorm
 from ..nn.modules.module import Module
@@ -124,6 +125,7 @@ class AveragedModel(Module):
         ]
         for (device, _), ((averages, currents), _) in Optimizer._group_tensors_by_device_and_dtype(lists).items():
             update(averages, currents, self.n_averaged.to(device))
+        keep(next(self.module.parameters(), None), [self.n_averaged])
         self.n_averaged += 1
 
 

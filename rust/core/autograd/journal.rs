@@ -60,8 +60,9 @@ impl Journal {
         changes.into_iter().rev().try_for_each(|change| match change {
             Change::Written { target, old, before, .. } => {
                 note_write(&target)?;
-                target.set_version(before);
-                target.assign(&old)
+                // The version goes back last, since a GPU's gate knows an edit in place by it.
+                target.mark_written();
+                target.assign(&old).map(|()| target.set_version(before))
             }
             Change::Replaced { tensor, old } => tensor.set_array(old),
         })

@@ -11,6 +11,7 @@ mod custom;
 mod engine;
 mod hooks;
 mod journal;
+mod late_errors;
 mod mode;
 mod node;
 mod record;

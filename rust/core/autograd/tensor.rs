@@ -255,6 +255,9 @@ impl Tensor {
         if !(array.shares_storage(&self.array()) || reformed && self.requires_grad()) {
             note_replacement(self);
         }
+        if !reformed {
+            self.keep_array(&array)?;
+        }
         let mut state = self.state();
         if reformed && let Some(edge) = &mut state.edge {
             let old = std::mem::replace(edge, self.leaf_edge(&array));
@@ -280,6 +283,9 @@ impl Tensor {
                 Runtime,
                 "the gradient {grad:?} does not match its tensor, {self:?}"
             );
+        }
+        if grad.is_some() {
+            self.keep_absence_of_grad()?;
         }
         let _old = std::mem::replace(&mut self.state().grad, grad);
         Ok(())

@@ -131,7 +131,7 @@ fn on_gpu(formula: Formula, inputs: &[Input], ty: ShaderType, out: &Array) -> Re
             false => launch.operand(name, ty, access),
         };
     }
-    launch.dims("out_strides", &strides[4]);
+    launch.gated().dims("out_strides", &strides[4]);
     if in_quads {
         launch.quads_of("out", ty, Access::Write(out), &strides[4][..last]).count("len", out.numel());
         return launch.run(out.numel().div_ceil(4 * 256), 4 * 256 * ELEMENT_COST);

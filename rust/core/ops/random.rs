@@ -4,6 +4,7 @@ use super::check_float;
 use super::primitive::{Arrays, Backward, Inputs, Primitive, Specs, Tensors};
 use crate::autograd::{Grads, Spec, grads};
 use crate::backend::random::{draw, dropout};
+use crate::device::gpu::undo;
 use crate::{DType, Device, Result, Tensor};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -43,10 +44,20 @@ impl Generator {
 
     /// Goes on from a [`state`](Self::state).
     pub fn set_state(&self, state: u64) {
+        self.note_change();
         self.0.store(state, Relaxed);
     }
 
+    /// Draws that follow a GPU's error are made again, since on the CPU they would never have been made.
+    fn note_change(&self) {
+        if std::ptr::eq(self, Self::global()) {
+            let state = self.state();
+            undo::once_a_check(move || Self::global().0.store(state, Relaxed));
+        }
+    }
+
     fn next_key(&self) -> u64 {
+        self.note_change();
         scramble(1, self.0.fetch_add(1, Relaxed))
     }
 

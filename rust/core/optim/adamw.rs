@@ -4,7 +4,7 @@ use super::{check_state, due, penalised};
 use crate::autograd::no_grad;
 use crate::backend::optim::{self as backend, Slot};
 use crate::{DType, Device, Result, Tensor};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 use tapegrad_kernels::optim::Update;
 
@@ -134,12 +134,9 @@ pub fn adamw_step(params: &[(Tensor, Moments, AdamWOptions)]) -> Result<()> {
         |param: &Tensor, moments: &Moments| param.dtype().compute() == DType::F32 && moments.max_square.is_none();
     for ((param, moments, _), grad) in &due {
         check_state("Adam", param, grad, [&moments.mean, &moments.square].into_iter().chain(&moments.max_square))?;
-        moments.step.item()?;
+        let (step, taken) = (moments.step.array(), moments.step.item()?);
+        param.on_late_error(0, move || _ = step.fill(taken))?;
     }
-    // The composite has no gate on the device, so a pending error must come out first.
-    let composites = due.iter().filter(|((param, moments, _), _)| !is_fused(param, moments));
-    let devices: FxHashSet<_> = composites.map(|((param, ..), _)| param.device()).collect();
-    devices.into_iter().try_for_each(Device::synchronize)?;
     let mut slots = Vec::new();
     for ((param, moments, options), grad) in &due {
         moments.step.add_(1)?;

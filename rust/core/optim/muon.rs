@@ -148,7 +148,7 @@ fn composite(matrices: &[Matrix]) -> Result<()> {
         .try_for_each(|(matrix, index)| descend(matrix.param, matrix.decay(), &x.select(0, index)?, matrix.step_size()))
 }
 
-/// `target = target · decay - direction · step_size`, by SGD's kernel, which on a GPU writes nothing after an error.
+/// `target = target · decay - direction · step_size`, by SGD's kernel.
 fn descend(target: &Tensor, decay: f64, direction: &Tensor, step_size: f64) -> Result<()> {
     if target.dtype().compute() != DType::F32 {
         return target.copy_(&target.mul(decay)?.sub(direction.mul(step_size)?)?);

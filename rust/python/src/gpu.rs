@@ -27,8 +27,16 @@ impl Kernel {
     }
 }
 
+#[pyfunction]
+fn on_late_error(py: Python<'_>, beside: Core<Tensor>, bytes: usize, undo: Py<PyAny>) -> PyResult<()> {
+    let undo = move || Python::attach(|py| undo.call0(py).map_or_else(|error| error.write_unraisable(py, None), drop));
+    if beside.may_fail_late() { call(py, LONG, || beside.on_late_error(bytes, undo)) } else { Ok(()) }
+}
+
 functions! {
+    also on_late_error;
     classes Kernel;
+    fn may_fail_late(tensor: Core<Tensor>) -> bool, 0 => Ok(tensor.may_fail_late());
     fn require(holds: Core<Tensor>, message: &str) -> (), holds.numel() => holds.require(message);
     fn set_half_products(on: bool) -> bool, 0 => tapegrad::Result::Ok(tapegrad::set_half_products(on));
     fn gpu_facts(device: Core<Device>) -> BTreeMap<&'static str, u64>, LONG => device.gpu_facts();

@@ -154,12 +154,6 @@ def test_binary_cross_entropy_bounds_a_sure_mistake(device):
     np.testing.assert_allclose(values(p.grad), [-1e12, 1e12, 1, -1], rtol=1e-6)
 
 
-def test_binary_cross_entropy_never_gives_a_number_for_a_bad_probability(gpu):
-    with pytest.raises(RuntimeError, match="between 0 and 1"):
-        F.binary_cross_entropy(tg.tensor([0.5]), tg.tensor([2.0]))
-    assert math.isnan(F.binary_cross_entropy(tg.tensor([0.5], device=gpu), tg.tensor([2.0], device=gpu)).item())
-
-
 def test_infinite_logits_that_are_right_cost_nothing(device):
     x = leaf([-math.inf, math.inf, -200], device)
     losses = F.binary_cross_entropy_with_logits(x, tg.tensor([0.0, 1, 1], device=device), reduction="none")

@@ -157,11 +157,8 @@ def binary_cross_entropy(
     _check_binary("binary_cross_entropy", input, target)
     p, t = widened(input), widened(target)
     losses = _BINARY.apply(p, t)
-    if not input.is_cpu:
-        # Raising would mean waiting for the device.
-        losses = where((p.minimum(t) >= 0) & (p.maximum(t) <= 1), losses, math.nan)
-    elif p.numel() and not all(x.detach().amin() >= 0 and x.detach().amax() <= 1 for x in (p, t)):
-        raise RuntimeError("binary_cross_entropy: every element of the input and the target must be between 0 and 1")
+    for name, x in (("input", p.detach()), ("target", t.detach())):
+        require(x.clamp(0, 1) == x, f"binary_cross_entropy: every element of the {name} must be between 0 and 1")
     return reduced(losses if weight is None else losses * weight.expand(p._shape), reduction).to(input.dtype)
 
 

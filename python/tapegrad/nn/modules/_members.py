@@ -5,9 +5,12 @@ These are not methods, since a subclass is free to use any private name that PyT
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ... import _core
+from ..._tensor import Tensor
 from . import _global_hooks, _journal
 
 if TYPE_CHECKING:
@@ -39,11 +42,22 @@ def make_room(module: Module, registry: str, name: str) -> None:
     module._non_persistent_buffers_set.discard(name)
 
 
+def _keep_buffer(module: Module, name: str, value: object) -> None:
+    """A running value that is replaced after a GPU's error goes back. A cache does not, as what describes it stays."""
+    old = module._buffers.get(name)
+    if old is None or old is value or not isinstance(value, Tensor) or name in module._non_persistent_buffers_set:
+        return
+    if _core.may_fail_late(old) and (old._shape, old.dtype, old.device) == (value._shape, value.dtype, value.device):
+        _core.on_late_error(old, old.nbytes, functools.partial(module._buffers.__setitem__, name, old))
+
+
 def put(module: Module, registry: str, name: str, value: object) -> None:
     for hook in _global_hooks.registration[registry].values():
         if value is not None and (replacement := hook(module, name, value)) is not None:
             value = replacement
     _journal.note(module)
+    if registry == "_buffers":
+        _keep_buffer(module, name, value)
     module.__dict__[registry][name] = value
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._tensor import Tensor
+from ..._tensor.late_errors import keep
+from .._late_errors import first_param
 from ..optimizer import Optimizer
 
 
@@ -102,6 +104,7 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Moves on by one step. Call it after the optimizer's."""
+        self._keep()
         self._step_count += 1
         if epoch is None:
             self.last_epoch += 1
@@ -109,6 +112,10 @@ class LRScheduler:
         else:
             warnings.warn("the `epoch` of a scheduler's step() is deprecated: call step() alone", stacklevel=2)
             self._jump_to(epoch)
+
+    def _keep(self) -> None:
+        """Comes before a step, which is taken back with the optimizer's if a GPU has already failed."""
+        keep(first_param(self.optimizer), vars(self), self.optimizer.param_groups)
 
     def _jump_to(self, epoch: int) -> None:
         self.last_epoch = epoch

@@ -54,6 +54,7 @@ class ChainedScheduler(_CompositeScheduler):
         self._last_lr = self._rates()
 
     def step(self) -> None:  # type: ignore[override]
+        self._keep()
         for scheduler in self._schedulers:
             scheduler.step()
         self._last_lr = self._rates()
@@ -106,9 +107,11 @@ class SequentialLR(_CompositeScheduler):
         self._last_lr = self._rates()
 
     def step(self) -> None:  # type: ignore[override]
+        self._keep()
         self.last_epoch += 1
         scheduler = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch in self._milestones:
+            scheduler._keep()
             scheduler._jump_to(0)
         else:
             scheduler.step()

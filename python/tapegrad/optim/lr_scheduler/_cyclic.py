@@ -64,6 +64,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
     def step(self, epoch: float | None = None) -> None:
         """Moves on by one step, or to `epoch`, which may be a fraction."""
+        self._keep()
         if epoch is not None:
             self._jump_to(epoch)
         elif self.last_epoch < 0:

@@ -61,6 +61,7 @@ class ReduceLROnPlateau(LRScheduler):
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Takes the newest value of the metric."""
         metric = float(metrics)
+        self._keep()
         if epoch is not None:
             warnings.warn("the `epoch` of a scheduler's step() is deprecated: pass the metric alone", stacklevel=2)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch

@@ -3,6 +3,7 @@
 
 mod accessors;
 mod expression;
+mod gate;
 mod header;
 pub(super) mod lists;
 mod operand;
@@ -52,7 +53,8 @@ pub(super) struct Launch<'a> {
     dims: SmallVec<[(&'static str, [u32; MAX_RANK]); 8]>,
     /// (name, WGSL type, bits).
     numbers: SmallVec<[(&'static str, &'static str, u32); 20]>,
-    status: Status,
+    can_fail: bool,
+    is_gated: bool,
     folds: bool,
     /// Why the shader cannot take these sizes.
     refusal: Option<String>,
@@ -61,7 +63,8 @@ pub(super) struct Launch<'a> {
 impl<'a> Launch<'a> {
     pub fn new(shader: &'static Shader, entry: &'static str) -> Self {
         let (constants, operands, dims, numbers) = Default::default();
-        Self { shader, entry, constants, operands, dims, numbers, status: Status::Unused, folds: false, refusal: None }
+        let (can_fail, is_gated, folds, refusal) = Default::default();
+        Self { shader, entry, constants, operands, dims, numbers, can_fail, is_gated, folds, refusal }
     }
 
     pub fn flag(&mut self, name: &'static str, value: bool) -> &mut Self {
@@ -126,18 +129,6 @@ impl<'a> Launch<'a> {
 
     pub fn float(&mut self, name: &'static str, access: Access<'a>) -> &mut Self {
         self.operand(name, ShaderType::Float, access)
-    }
-
-    /// Lets the shader call `fail`. Without this, that does nothing.
-    pub fn status(&mut self, used: bool) -> &mut Self {
-        self.status = if used { Status::Written } else { Status::Unused };
-        self
-    }
-
-    /// Lets the shader call `has_failed`.
-    pub fn gated(&mut self) -> &mut Self {
-        self.status = Status::Read;
-        self
     }
 
     /// Declares `THREADS`, and `workgroup_sum` and `workgroup_max` over that many.
@@ -228,10 +219,19 @@ impl<'a> Launch<'a> {
         if groups == 0 {
             return Ok(());
         }
-        let plan = windows::Plan::new(self.entry, &self.operands, self.status)?;
-        let (key, bindings) = (self.key(&plan), plan.bindings());
-        let source =
-            || PipelineSource { entry: self.entry.into(), wgsl: header::module(self, &plan), is_built_in: true };
+        let (plan, own) = (windows::Plan::new(self.entry, &self.operands, self.status_needed())?, self.numbers.len());
+        if plan.status != Status::Unused {
+            self.pass_gate(plan.gpu)?;
+        }
+        let queued = self.queue(&plan, groups, cost);
+        self.numbers.truncate(own);
+        queued
+    }
+
+    fn queue(&self, plan: &windows::Plan, groups: usize, cost: usize) -> Result<()> {
+        let (key, bindings) = (self.key(plan), plan.bindings());
+        let wgsl = || header::module(self, plan) + gate::wgsl(plan.status);
+        let source = || PipelineSource { entry: self.entry.into(), wgsl: wgsl(), is_built_in: true };
 
         // In the order of the header's `Uniforms`.
         let mut uniforms: SmallVec<[u32; 128]> = self.dims.iter().flat_map(|dims| dims.1).collect();

@@ -39,7 +39,8 @@ pub(super) fn scale(rows: impl Iterator<Item = Array>, factor: Option<&Array>) -
     static SHADER: Shader = shader!("lists", "scale");
     batches(rows.map(|row| smallvec![row]), factor.iter().count()).iter().try_for_each(|batch| {
         let mut launch = Launch::new(&SHADER, "scale");
-        launch.float("factor", Access::read(factor)).list("values", batch, 0, Access::Write).run_list(batch, PIECE)
+        launch.gated().float("factor", Access::read(factor));
+        launch.list("values", batch, 0, Access::Write).run_list(batch, PIECE)
     })
 }
 

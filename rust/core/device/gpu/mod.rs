@@ -10,6 +10,7 @@ mod status;
 mod stream;
 mod timing;
 mod transfer;
+pub(crate) mod undo;
 
 use super::lock;
 use super::pool::Pool;

@@ -1,5 +1,5 @@
-//! A shader cannot raise, so it leaves four sticky words: failed, what, the value and its limit.
-//! The optimizer writes nothing while they are set, and the next read-back raises and clears them.
+//! A shader cannot raise, so it leaves four sticky words: which check failed, what, the value and its limit.
+//! Nothing that lasts is written while they are set, and the next read-back raises and clears them.
 
 use crate::device::lock;
 use crate::{Error, Result};
@@ -64,10 +64,11 @@ pub(crate) fn message_number(message: &str) -> i32 {
 }
 
 /// The codes are those of shaders/common.wgsl.
-pub(super) fn check(bytes: &[u8]) -> Result<()> {
-    let [failed, code, value, limit]: [i32; 4] = bytemuck::pod_read_unaligned(&bytes[..BYTES as usize]);
+pub(super) fn check(gpu: usize, bytes: &[u8]) -> Result<()> {
+    let [stamp, code, value, limit]: [i32; 4] = bytemuck::pod_read_unaligned(&bytes[..BYTES as usize]);
+    super::undo::settle(gpu, stamp.cast_unsigned());
     const LATE: &str = "(found on the GPU, in an op queued since the last read-back)";
-    Err(match (failed, code) {
+    Err(match (stamp, code & i32::MAX) {
         (0, _) => return Ok(()),
         (_, 1) => Error::Index(format!("index {value} is out of range for a dimension of size {limit} {LATE}")),
         (_, 2) => Error::Index(format!("cross_entropy: target {value} is out of range for {limit} classes {LATE}")),

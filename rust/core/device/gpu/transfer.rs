@@ -2,7 +2,7 @@
 
 use super::buffer::GpuBuffer;
 use super::stream::Stream;
-use super::{Gpu, status};
+use super::{Gpu, status, undo};
 use crate::{Error, Result};
 use std::sync::mpsc;
 
@@ -40,7 +40,7 @@ impl GpuBuffer {
     /// Fills `out` from byte `start` on, once all queued work is done.
     pub fn download(&self, start: usize, out: &mut [u8]) -> Result<()> {
         let step = self.gpu.limits.piece(out.len(), PIECE, 64);
-        self.gpu.with_stream(|stream| {
+        self.gpu.reading(|stream| {
             let mut pieces = (start..).step_by(step).zip(out.chunks_mut(step));
             pieces.try_for_each(|(start, piece)| self.gpu.read_back(stream, Some((self, start)), piece))
         })
@@ -49,7 +49,13 @@ impl GpuBuffer {
 
 impl Gpu {
     pub fn synchronize(&self) -> Result<()> {
-        self.with_stream(|stream| self.read_back(stream, None, &mut []))
+        self.reading(|stream| self.read_back(stream, None, &mut []))
+    }
+
+    fn reading(&self, read: impl FnOnce(&mut Stream) -> Result<()>) -> Result<()> {
+        let outcome = self.with_stream(read);
+        undo::finish(self.index);
+        outcome
     }
 
     /// Reads the status words with the data, and clears them.
@@ -75,7 +81,7 @@ impl Gpu {
                 _ = self.fault.set("its driver dropped queued work, as Metal does when memory or time runs out".into());
             }
             out.copy_from_slice(&data[skipped..][..out.len()]);
-            self.check().and_then(|()| status::check(words))
+            self.check().and_then(|()| status::check(self.index, words))
         })?;
         stream.staging = Some(staging);
         stream.drained();
