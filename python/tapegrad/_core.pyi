@@ -346,7 +346,18 @@ def conv_transpose2d(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> Tensor: ...
-def max_pool(planes: Tensor, members: Tensor) -> tuple[Tensor, Tensor]: ...
+def max_pool(name: str, planes: Tensor, windows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]: ...
+def average_pool(
+    planes: Tensor, windows: Sequence[Sequence[int]], with_padding: bool, divisor: int | None
+) -> Tensor | None: ...
+def track_statistics(
+    running_mean: Tensor,
+    running_var: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float | Tensor,
+    correction: float,
+) -> bool: ...
 def group_norm(input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor: ...
 def batch_norm_frozen(
     input: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float

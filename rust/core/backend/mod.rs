@@ -42,6 +42,7 @@ pub(crate) mod rope;
 pub(crate) mod scan;
 pub(crate) mod select;
 pub(crate) mod softmax;
+mod teams;
 mod transfer;
 
 pub(crate) use launch::MAX_ROW;

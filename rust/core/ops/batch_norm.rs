@@ -1,11 +1,12 @@
 //! BatchNorm, which standardises each channel by the batch's own statistics, or by given ones.
 
-use super::check_float;
 use super::dispatch::dispatch;
 use super::primitive::{Arrays, Backward, Inputs, Primitive, Specs, Tensors, left};
+use super::{Operand, check_float, is_fusable};
 use crate::array::{Array, Dims};
 use crate::autograd::{Grads, Spec};
 use crate::backend::batch_norm as backend;
+use crate::backend::pointwise::Input;
 use crate::{Result, Tensor};
 
 const NAME: &str = "batch_norm";
@@ -29,6 +30,37 @@ pub fn batch_norm_frozen(
     BatchNorm { eps, is_frozen: true, stats: None }.apply(&[Some(input), weight, bias, Some(mean), Some(variance)])
 }
 
+/// Moves a running mean and variance towards those found, the variance times `correction`, if a kernel takes them.
+/// Tells whether one did. The package composes the rest.
+#[doc(hidden)]
+pub fn track_statistics(
+    running: [&Tensor; 2],
+    found: [&Tensor; 2],
+    momentum: &Operand,
+    correction: f64,
+) -> Result<bool> {
+    let (targets, found, rate) =
+        (running.map(Tensor::array), found.map(Tensor::array), momentum.tensor().map(Tensor::array));
+    let (device, len) = (found[0].device(), found[0].numel());
+    let suits = |array: &Array, len| {
+        array.device() == device && array.numel() == len && array.is_contiguous() && is_fusable(array, 1)
+    };
+    if !device.is_gpu()
+        || !targets.iter().chain(&found).all(|each| suits(each, len))
+        || rate.iter().any(|rate| !suits(rate, 1))
+    {
+        return Ok(false);
+    }
+    let momentum = match momentum {
+        Operand::Number(number) => Input::Number(*number),
+        Operand::Tensor(_) => Input::Array(rate.as_ref().expect("a tensor has an array")),
+    };
+    running[0].overwrite(NAME, None, true, |_| {
+        running[1].overwrite(NAME, None, true, |_| backend::gpu::track(&targets, &found, momentum, correction))
+    })?;
+    Ok(true)
+}
+
 struct BatchNorm {
     eps: f64,
     /// Then the mean and the variance are its last inputs, and not its last results.
@@ -44,11 +76,6 @@ impl BatchNorm {
     fn results(&self) -> usize {
         if self.is_frozen { 1 } else { 3 }
     }
-}
-
-fn columns(pairs: &Array) -> Result<[Array; 2]> {
-    let column = |index: usize| pairs.narrow(1, index..index + 1).reshape(&pairs.shape()[..1])?.copy();
-    Ok([column(0)?, column(1)?])
 }
 
 impl Primitive for BatchNorm {
@@ -72,9 +99,8 @@ impl Primitive for BatchNorm {
     }
 
     fn has_kernel(&self, x: &Inputs) -> bool {
-        let area: usize = x[0].shape()[2..].iter().product();
-        x.suit_cpu_kernel()
-            && (area == 1 || area >= backend::LEAST_AREA)
+        x.arrays().all(|array| is_fusable(array, 1))
+            && self.kernel(&x[0], x.get(1)).has_kernel()
             && !(3..x.tensors.len()).any(|given| x.is_recorded(given))
     }
 
@@ -97,15 +123,18 @@ impl Primitive for BatchNorm {
     }
 
     fn compute(&mut self, x: &Inputs, _: &[Spec]) -> Result<Arrays> {
-        let (out, stats) =
-            self.kernel(&x[0], x.get(1)).forward(x.get(2), (3..x.tensors.len()).map(|given| x[given].clone()))?;
-        Ok(std::iter::once(out).chain(columns(self.stats.insert(stats))?).take(self.results()).collect())
+        let given = self.is_frozen.then(|| [&x[3], &x[4]]);
+        let backend::Forward { out, stats, moments } = self.kernel(&x[0], x.get(1)).forward(x.get(2), given)?;
+        self.stats = Some(stats);
+        Ok(std::iter::once(out).chain(moments.into_iter().flatten()).collect())
     }
 
     fn backward(&self, pass: &Backward) -> Result<Grads> {
         let (input, weight) = (pass.input(0)?.array(), pass.optional(1)?.as_ref().map(Tensor::array));
-        let (out, sums) = self.kernel(&input, weight.as_ref()).backward(left(&self.stats), &pass.grad().array())?;
-        let found = pass.of_arrays(std::iter::once(out).chain(columns(&sums)?))?;
-        Ok(found.into_iter().chain([None, None].into_iter().filter(|_| self.is_frozen)).collect())
+        let (stats, has_parameters) = (left(&self.stats), pass.needs(1) || pass.needs(2));
+        let found = self.kernel(&input, weight.as_ref()).backward(stats, &pass.grad().array(), has_parameters)?;
+        let mut grads = pass.of_arrays(found)?;
+        grads.resize(pass.pass.inputs(), None);
+        Ok(grads)
     }
 }

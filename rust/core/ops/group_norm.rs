@@ -1,7 +1,7 @@
 //! GroupNorm, which standardises each sample's groups of channels.
 
 use super::primitive::{Arrays, Backward, Inputs, Primitive, Specs, Tensors, left};
-use super::{check_float, layer_norm};
+use super::{check_float, is_fusable, layer_norm};
 use crate::array::{Array, Dims};
 use crate::autograd::{Grads, Spec, grads};
 use crate::backend::batch_norm as backend;
@@ -58,7 +58,7 @@ impl Primitive for GroupNorm {
     }
 
     fn has_kernel(&self, x: &Inputs) -> bool {
-        x.suit_cpu_kernel() && x[0].shape()[2..].iter().product::<usize>() >= backend::LEAST_AREA
+        x.arrays().all(|array| is_fusable(array, 1)) && self.kernel(&x[0], x.get(1)).has_kernel()
     }
 
     fn composite(&self, x: &Inputs) -> Result<Tensors> {
@@ -78,7 +78,7 @@ impl Primitive for GroupNorm {
     }
 
     fn compute(&mut self, x: &Inputs, _: &[Spec]) -> Result<Arrays> {
-        let (out, stats) = self.kernel(&x[0], x.get(1)).forward(x.get(2), std::iter::empty())?;
+        let backend::Forward { out, stats, .. } = self.kernel(&x[0], x.get(1)).forward(x.get(2), None)?;
         self.stats = Some(stats);
         Ok([out].into())
     }
@@ -86,12 +86,8 @@ impl Primitive for GroupNorm {
     fn backward(&self, pass: &Backward) -> Result<Grads> {
         let (input, weight) = (pass.input(0)?.array(), pass.optional(1)?.as_ref().map(Tensor::array));
         let (stats, grad) = (left(&self.stats), pass.grad().array());
-        let (out, sums) = self.kernel(&input, weight.as_ref()).backward(stats, &grad)?;
-        let total = |which| {
-            Tensor::from(sums.reshape(&[input.shape()[0], input.shape()[1], 2])?)
-                .select(2, which)?
-                .sum(Some(&[0]), false)
-        };
-        grads![pass; out.into(), total(0)?, total(1)?]
+        let found = self.kernel(&input, weight.as_ref()).backward(stats, &grad, pass.needs(1) || pass.needs(2))?;
+        let total = |which: usize| Tensor::from(found[which].reshape(&input.shape()[..2])?).sum(Some(&[0]), false);
+        grads![pass; found[0].clone().into(), total(1)?, total(2)?]
     }
 }

@@ -36,8 +36,10 @@ mod select;
 mod softmax;
 mod view;
 
+#[doc(hidden)]
+pub use crate::backend::pooling::{Axis, gpu::Divisor};
 pub use attention::{AttentionOptions, attention};
-pub use batch_norm::{batch_norm, batch_norm_frozen};
+pub use batch_norm::{batch_norm, batch_norm_frozen, track_statistics};
 pub use convolution::{conv_transpose2d, conv2d};
 pub use custom::Kernel;
 pub use group_norm::group_norm;
@@ -49,7 +51,7 @@ pub use matmul::{add_linear_, linear, linear_activation, linear_narrow};
 pub use norm::{layer_norm, rms_norm};
 pub use patches::Window;
 pub use pointwise::{Operand, pointwise};
-pub use pooling::max_pool;
+pub use pooling::{average_pool, max_pool};
 #[doc(hidden)]
 pub use quantised::Quantised;
 pub use random::Generator;

@@ -4,7 +4,7 @@ use crate::convert::{Core, LONG, Shape, call, exception, interned, unwrapped};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use tapegrad::ops::{self as core, AttentionOptions, Combine, Operand, Recurrence, Reduction, Window};
+use tapegrad::ops::{self as core, AttentionOptions, Axis, Combine, Divisor, Operand, Recurrence, Reduction, Window};
 use tapegrad::{Array, DType, Device, Scalar, Tensor, profile};
 
 type T = Core<Tensor>;
@@ -130,6 +130,18 @@ fn window(kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> tape
     Ok(Window { kernel: pair(kernel)?, stride: pair(stride)?, padding: pair(padding)?, dilation: pair(dilation)? })
 }
 
+fn axes(both: [[usize; 7]; 2]) -> [Axis; 2] {
+    both.map(|[size, windows, step, reach, per, padding, dilation]| Axis {
+        size,
+        windows,
+        step,
+        reach,
+        per,
+        padding,
+        dilation,
+    })
+}
+
 fn op_named(name: &str) -> tapegrad::Result<core::Op> {
     let found = core::Op::ALL.iter().find(|op| op.name() == name);
     found.copied().ok_or_else(|| tapegrad::Error::Value(format!("there is no pointwise op {name:?}")))
@@ -209,12 +221,18 @@ functions! {
         core::conv2d(&input, &weight, bias.as_deref(), window(kernel, stride, padding, dilation)?, groups).map(Core);
     fn conv_transpose2d(input: T, weight: T, image: Shape, groups: usize, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> T, LONG =>
         core::conv_transpose2d(&input, &weight, pair(image)?, window(kernel, stride, padding, dilation)?, groups).map(Core);
-    fn max_pool(planes: T, members: T) -> (T, T), planes.numel() =>
-        core::max_pool(&planes, &members).map(|(values, winners)| (Core(values), Core(winners)));
+    fn max_pool(name: &str, planes: T, windows: [[usize; 7]; 2]) -> (T, T), planes.numel() =>
+        core::max_pool(name, &planes, axes(windows)).map(|(values, winners)| (Core(values), Core(winners)));
+    fn average_pool(planes: T, windows: [[usize; 7]; 2], with_padding: bool, divisor: Option<i64>) -> Option<T>, planes.numel() => {
+        let divisor = divisor.map_or(if with_padding { Divisor::Padded } else { Divisor::Inside }, Divisor::Given);
+        core::average_pool(&planes, axes(windows), divisor).map(|means| means.map(Core))
+    };
     fn batch_norm(input: T, weight: Option<T>, bias: Option<T>, eps: f64) -> [T; 3], input.numel() =>
         core::batch_norm(&input, weight.as_deref(), bias.as_deref(), eps).map(|results| results.map(Core));
     fn batch_norm_frozen(input: T, mean: T, variance: T, weight: Option<T>, bias: Option<T>, eps: f64) -> T, input.numel() =>
         core::batch_norm_frozen(&input, [&mean, &variance], weight.as_deref(), bias.as_deref(), eps).map(Core);
+    fn track_statistics(running_mean: T, running_var: T, mean: T, variance: T, momentum: Core<Operand>, correction: f64) -> bool, 0 =>
+        core::track_statistics([&running_mean, &running_var], [&mean, &variance], &momentum, correction);
     fn group_norm(input: T, groups: usize, weight: Option<T>, bias: Option<T>, eps: f64) -> T, input.numel() =>
         core::group_norm(&input, groups, weight.as_deref(), bias.as_deref(), eps).map(Core);
     fn recurrence(from_input: T, state: Vec<T>, weight: T, bias: Option<T>, reverse: bool) -> Vec<T>, LONG => {

@@ -72,13 +72,31 @@ def _scale_and_shift(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> T
     return x * scale if bias is None else along_channels(bias, x.ndim).addcmul(x, scale)
 
 
+def _shaped_for(running: Tensor, found: Tensor) -> Tensor:
+    """The batch's statistic, or the average of the samples'."""
+    found = _core.values_and_steps(found)[0] if found.dtype is _core.complex_step else found
+    return found if found._shape == running._shape else found.view(-1, *running._shape).mean(0)
+
+
 @no_grad()
-def _track(running: Tensor | None, found: Tensor, correction: float, momentum: float | Tensor) -> None:
-    """Moves a running statistic towards the batch's, or the average of the samples'."""
-    if running is not None:
-        found = _core.values_and_steps(found)[0] if found.dtype is _core.complex_step else found
-        found = found if found._shape == running._shape else found.view(-1, *running._shape).mean(0)
-        running.copy_(widened(running) * (1 - momentum) + found * (momentum * correction))
+def _track(
+    running: tuple[Tensor | None, Tensor | None],
+    found: tuple[Tensor, Tensor],
+    correction: float,
+    momentum: float | Tensor,
+) -> None:
+    """Moves the running mean and variance towards those found. `correction` makes the variance unbiased."""
+    moves = [
+        (old, _shaped_for(old, new), factor)
+        for old, new, factor in zip(running, found, (1, correction), strict=True)
+        if old is not None
+    ]
+    if len(moves) == 2:
+        (running_mean, mean, _), (running_var, variance, _) = moves
+        if _core.track_statistics(running_mean, running_var, mean, variance, momentum, correction):
+            return
+    for old, new, factor in moves:
+        old.copy_(widened(old) * (1 - momentum) + new * (momentum * factor))
 
 
 def standardise(
@@ -96,24 +114,22 @@ def standardise(
     if input._shape == (0,):
         return input.clone()
     _check_channels(name, input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
-    x = widened(input)
     if over is None:
         if running_mean is None or running_var is None:
             raise RuntimeError(f"{name}: running_mean and running_var are needed outside training")
         given = running_mean.flatten(), running_var.flatten()
-        return _core.batch_norm_frozen(x, *given, _flat(weight), _flat(bias), eps).to(input.dtype)
-    if x.numel() == 0:
-        return _scale_and_shift(x.clone(), weight, bias).to(input.dtype)
-    count = math.prod(x._shape[2:]) * (len(x) if over == "batch" else 1)
+        return _core.batch_norm_frozen(input, *given, _flat(weight), _flat(bias), eps)
+    if input.numel() == 0:
+        return _scale_and_shift(widened(input).clone(), weight, bias).to(input.dtype)
+    count = math.prod(input._shape[2:]) * (len(input) if over == "batch" else 1)
     if count == 1:
-        raise ValueError(f"{name}: training needs more than 1 value per channel, but got the shape {x._shape}")
+        raise ValueError(f"{name}: training needs more than 1 value per channel, but got the shape {input._shape}")
     if over == "batch":
-        result, mean, variance = _core.batch_norm(x, _flat(weight), _flat(bias), eps)
+        result, mean, variance = _core.batch_norm(input, _flat(weight), _flat(bias), eps)
     else:
-        result, mean, variance = _core.batch_norm(x.reshape(1, -1, count), None, None, eps)
-        result = _scale_and_shift(result.view(x._shape), weight, bias)
-    _track(running_mean, mean, 1, momentum)
-    _track(running_var, variance, count / (count - 1), momentum)
+        result, mean, variance = _core.batch_norm(widened(input).reshape(1, -1, count), None, None, eps)
+        result = _scale_and_shift(result.view(input._shape), weight, bias)
+    _track(running, (mean, variance), count / (count - 1), momentum)
     return result.to(input.dtype)
 
 
@@ -153,8 +169,7 @@ def shared_batch_norm(
     # A second pass, since the mean square less the squared mean loses a small variance.
     centred = x - along_channels(mean, x.ndim)
     variance = total(centred.square().sum(others)) / count
-    _track(running[0], mean, 1, momentum)
-    _track(running[1], variance * count / (count - 1), 1, momentum)
+    _track(running, (mean, variance * count / (count - 1)), 1, momentum)
     scale = (variance + eps).rsqrt()
     return _scale_and_shift(centred, scale if weight is None else scale * weight, bias).to(input.dtype)
 

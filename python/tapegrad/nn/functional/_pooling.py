@@ -16,7 +16,7 @@ from ..._tensor.ops.creation import tensor
 from ..._tensor.ops.padding import pad
 from ..._tensor.ops.pointwise import where
 from ._operands import as_pair, check_float, per_axis
-from ._windows import OutputSize, Sliding, Spans, adaptive_windows, members, sliding_windows
+from ._windows import Adaptive, Axes, OutputSize, Sliding, Spans, adaptive_windows, members, sliding_windows
 
 
 def _unfolded(input: Tensor, sliding: Sequence[Sliding]) -> Tensor:
@@ -35,21 +35,39 @@ def _picked(planes: Tensor, positions: Tensor) -> Tensor:
     return planes.index_select(-1, positions.flatten()).reshape(*planes._shape[:-1], *positions._shape)
 
 
-def _largest(name: str, input: Tensor, spans: tuple[Spans, ...], return_indices: bool) -> Any:
-    if not all(map(all, spans)):
-        raise RuntimeError(f"{name}: a window holds only padding, in an input of shape {input._shape}")
-    if len(spans) == 3:
-        by_plane = _largest(name, input, spans[1:], True)
-        largest, planes = _largest(name, by_plane[0].movedim(-3, -1), spans[:1], True)
+def _planes(input: Tensor, axes: Axes) -> tuple[Tensor, list[tuple[int, ...]], tuple[int, ...]]:
+    """The flattened planes and their two axes, as the core takes them; and the shape of the pooled input."""
+    leading, one_row = input._shape[: -len(axes)], [Adaptive(1, 1)] * (2 - len(axes))
+    planes = input.reshape(math.prod(leading), math.prod(axis.size for axis in axes))
+    both = [axis.for_core for axis in one_row] + [axis.for_core for axis in axes]
+    return planes, both, (*leading, *(axis.windows for axis in axes))
+
+
+def _largest(name: str, input: Tensor, axes: Axes, return_indices: bool) -> Any:
+    if len(axes) == 3:
+        by_plane = _largest(name, input, axes[1:], True)
+        largest, planes = _largest(name, by_plane[0].movedim(-3, -1), axes[:1], True)
         largest, planes = largest.movedim(-1, -3).contiguous(), planes.movedim(-1, -3).contiguous()
         if not return_indices:
             return largest
         return largest, planes * math.prod(input._shape[-2:]) + by_plane[1].gather(-3, planes)
-    leading, size = input._shape[: -len(spans)], input._shape[-len(spans) :]
-    positions = tensor(members(spans, size[-1])[0], device=input.device)
-    values, winners = _core.max_pool(input.reshape(math.prod(leading), math.prod(size)), positions)
-    shape = (*leading, *map(len, spans))
+    planes, both, shape = _planes(input, axes)
+    values, winners = _core.max_pool(name, planes, both)
     return (values.reshape(shape), winners.reshape(shape).long()) if return_indices else values.reshape(shape)
+
+
+def _means_by_kernel(input: Tensor, axes: Axes, with_padding: bool, divisor: int | None) -> Tensor | None:
+    """None where there is no kernel: off a GPU, for integers, and for windows of millions."""
+    if input.device.type in ("cpu", "meta"):
+        return None
+    if len(axes) == 3:
+        means = _means_by_kernel(widened(input), axes[1:], with_padding, divisor)
+        if means is not None:
+            means = _means_by_kernel(means.movedim(-3, -1), axes[:1], with_padding, None if divisor is None else 1)
+        return None if means is None else means.movedim(-1, -3).contiguous().to(input.dtype)
+    planes, both, shape = _planes(input, axes)
+    means = _core.average_pool(planes, both, with_padding, divisor)
+    return None if means is None else means.reshape(shape)
 
 
 def _totals(input: Tensor, sliding: Sequence[Sliding]) -> Tensor:
@@ -73,8 +91,7 @@ def _max_pool(
     axes: int, input: Tensor, geometry: tuple[Sizes, Sizes | None, Sizes, Sizes], ceil_mode: bool, return_indices: bool
 ) -> Any:
     name = f"max_pool{axes}d"
-    sliding = sliding_windows(name, input, axes, geometry, ceil_mode)
-    return _largest(name, input, tuple(axis.spans() for axis in sliding), return_indices)
+    return _largest(name, input, sliding_windows(name, input, axes, geometry, ceil_mode), return_indices)
 
 
 def _avg_pool(
@@ -91,6 +108,8 @@ def _avg_pool(
     if divisor == 0:
         raise RuntimeError(f"{name}: divisor_override cannot be 0")
     sliding = sliding_windows(name, input, axes, (*geometry, 1), ceil_mode)
+    if (means := _means_by_kernel(input, sliding, count_include_pad, divisor)) is not None:
+        return means
     totals = _totals(widened(input), sliding)
     if divisor is not None:
         return _divided(totals, divisor).to(input.dtype)
@@ -100,7 +119,10 @@ def _avg_pool(
 def _adaptive_avg_pool(axes: int, input: Tensor, output_size: OutputSize) -> Tensor:
     name = f"adaptive_avg_pool{axes}d"
     check_float(name, input)
-    spans = adaptive_windows(name, input, axes, output_size)
+    adaptive = adaptive_windows(name, input, axes, output_size)
+    if (means := _means_by_kernel(input, adaptive, False, None)) is not None:
+        return means
+    spans = tuple(axis.spans() for axis in adaptive)
     if all(len(axis) == 1 for axis in spans):
         return input.mean(tuple(range(-axes, 0)), True)
     if all(axis and n % len(axis) == 0 for n, axis in zip(input._shape[-axes:], spans, strict=True)):

@@ -32,6 +32,11 @@ class Sliding(NamedTuple):
         reach = (self.windows - 1) * self.stride + self.dilation * (self.kernel - 1) + 1
         return max(reach - self.size - 2 * self.padding, 0)
 
+    @property
+    def for_core(self) -> tuple[int, ...]:
+        reach = self.dilation * (self.kernel - 1) + 1
+        return self.size, self.windows, self.stride, reach, 1, self.padding, self.dilation
+
     def spans(self, with_padding: bool = False) -> Spans:
         margin, step = self.padding if with_padding else 0, self.dilation
         starts = range(-self.padding, self.windows * self.stride - self.padding, self.stride)
@@ -41,6 +46,24 @@ class Sliding(NamedTuple):
             )
             for start in starts
         )
+
+
+class Adaptive(NamedTuple):
+    """Windows that together cover one axis."""
+
+    size: int
+    windows: int
+
+    @property
+    def for_core(self) -> tuple[int, ...]:
+        return self.size, self.windows, self.size, self.size, max(self.windows, 1), 0, 1
+
+    def spans(self) -> Spans:
+        n, count = self
+        return tuple(range(i * n // count, -(-(i + 1) * n // count)) for i in range(count))
+
+
+Axes: TypeAlias = Sequence[Sliding] | Sequence[Adaptive]
 
 
 def _spatial_size(name: str, input: Tensor, axes: int) -> tuple[int, ...]:
@@ -74,7 +97,7 @@ def sliding_windows(
     return found
 
 
-def adaptive_windows(name: str, input: Tensor, axes: int, output_size: OutputSize) -> tuple[Spans, ...]:
+def adaptive_windows(name: str, input: Tensor, axes: int, output_size: OutputSize) -> list[Adaptive]:
     size = _spatial_size(name, input, axes)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * axes
     if len(wanted) != axes or any(count is not None and count < 0 for count in wanted):
@@ -82,17 +105,14 @@ def adaptive_windows(name: str, input: Tensor, axes: int, output_size: OutputSiz
     counts = [n if count is None else count for n, count in zip(size, wanted, strict=True)]
     if any(count > max(n, 2**20) for n, count in zip(size, counts, strict=True)):
         raise RuntimeError(f"{name}: an axis can grow to at most 2**20, but the output size is {output_size}")
-    return tuple(
-        tuple(range(i * n // count, -(-(i + 1) * n // count)) for i in range(count))
-        for n, count in zip(size, counts, strict=True)
-    )
+    return [Adaptive(n, count) for n, count in zip(size, counts, strict=True)]
 
 
 @functools.lru_cache(maxsize=32)
 def members(spans: tuple[Spans, ...], width: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """A column for each window, of its positions in a flattened plane, and which of them are its own.
 
-    A short window is filled up by repeating its last row and column, which does not change its maximum.
+    A short window is filled up by repeating its last row and column.
     """
     positions, own = np.zeros((1, 1), np.int64), np.ones((1, 1), np.bool_)
     for axis in spans:
