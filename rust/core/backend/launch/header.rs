@@ -2,7 +2,7 @@
 
 use super::windows::{FIRST_SLOT, Plan};
 use super::{Constant, Launch, Shader, ShaderType, accessors, shader};
-use crate::device::gpu::Status;
+use crate::device::gpu::{Limits, Status};
 
 static COMMON: Shader = shader!("common");
 static TREE_FOLDS: Shader = shader!("folds_by_tree");
@@ -13,6 +13,9 @@ const READ_STATUS: &str = "@group(0) @binding(1) var<uniform> status: vec4<u32>;
 fn has_failed() -> bool { return status.x != 0u; }";
 
 const NO_FAILING: &str = "fn fail(code: u32, culprit: i32, limit: u32) {}";
+
+/// A file that uses cooperative matrices says so in this line, which WGSL wants before any declaration.
+const ENABLE_COOPERATIVE: &str = "enable wgpu_cooperative_matrix;";
 
 impl ShaderType {
     pub(super) fn wgsl(self) -> &'static str {
@@ -46,7 +49,27 @@ pub(super) fn module(launch: &Launch, plan: &Plan) -> String {
         false => &[],
     };
     parts.extend([status, COMMON.0, folds, launch.shader.0].concat().into_iter().map(String::from));
-    parts.join("\n")
+    let module = parts.join("\n");
+    match module.contains(ENABLE_COOPERATIVE) {
+        true => cooperative(&plan.gpu.limits) + &module.replace(ENABLE_COOPERATIVE, ""),
+        false => module,
+    }
+}
+
+fn cooperative(limits: &Limits) -> String {
+    let (side, [narrowest, widest]) =
+        (limits.cooperative.expect("the adapter has no cooperative matrices"), limits.subgroup_sizes);
+    format!(
+        "enable f16;
+{ENABLE_COOPERATIVE}
+const SIDE: u32 = {side}u;
+const NARROWEST_SUBGROUP: u32 = {narrowest}u;
+const WIDEST_SUBGROUP: u32 = {widest}u;
+alias LeftMatrix = coop_mat{side}x{side}<f16, A>;
+alias RightMatrix = coop_mat{side}x{side}<f16, B>;
+alias SumMatrix = coop_mat{side}x{side}<f32, C>;
+"
+    )
 }
 
 fn constant(name: &str, value: Constant) -> String {

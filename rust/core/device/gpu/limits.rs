@@ -1,8 +1,11 @@
 //! How much one launch may ask of a GPU.
 
-use super::AdapterKind;
 use super::settings::{LimitSet, Settings};
-use wgpu::Features;
+use super::{Adapter, AdapterKind};
+use wgpu::{AdapterInfo, Backend, CooperativeMatrixProperties, CooperativeScalarType, Features};
+
+const COOPERATIVE: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
 pub(crate) struct Limits {
     pub buffer_bytes: u64,
@@ -15,6 +18,11 @@ pub(crate) struct Limits {
     pub grid: usize,
     pub workgroup_bytes: usize,
     pub subgroups: bool,
+    /// The narrowest and the widest subgroup. wgpu lets a Vulkan driver choose between them for each shader, and
+    /// subgroups are sure to be full only in a row of threads that is a multiple of the widest.
+    pub subgroup_sizes: [usize; 2],
+    /// The side of the matrices that a subgroup multiplies, f16 into f32.
+    pub cooperative: Option<usize>,
     pub timestamps: bool,
     /// Roughly the arithmetic in one submission: half a second on the weakest GPU of its kind, against
     /// the two after which a watchdog resets the driver.
@@ -28,13 +36,67 @@ pub(crate) struct Limits {
 
 /// What to open the adapter with.
 pub(super) fn request(adapter: &wgpu::Adapter, settings: &Settings) -> wgpu::DeviceDescriptor<'static> {
+    let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+    if adapter.features().contains(COOPERATIVE)
+        && cooperative_side(&adapter.get_info(), &adapter.cooperative_matrix_properties()).is_some()
+    {
+        wanted |= COOPERATIVE;
+    }
     let (required_limits, required_features) = match settings.limits {
         LimitSet::Default => (wgpu::Limits::defaults().or_worse_values_from(&adapter.limits()), Features::empty()),
-        _ => (adapter.limits(), adapter.features() & (Features::SUBGROUP | Features::TIMESTAMP_QUERY)),
+        _ => (adapter.limits(), adapter.features() & wanted),
     };
-    // Small blocks, since the memory that uploads go through may be a window of 256 MiB, shared with the desktop.
-    let memory_hints = wgpu::MemoryHints::MemoryUsage;
-    wgpu::DeviceDescriptor { required_limits, required_features, memory_hints, ..Default::default() }
+    wgpu::DeviceDescriptor {
+        required_limits,
+        required_features,
+        // SAFETY: cooperative matrices are the only such feature, and they reach nothing but workgroup memory.
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+        // Small blocks, since the memory that uploads go through may be a window of 256 MiB, shared with the desktop.
+        memory_hints: wgpu::MemoryHints::MemoryUsage,
+        ..Default::default()
+    }
+}
+
+/// WGSL has only square matrices.
+fn cooperative_side(info: &AdapterInfo, offered: &[CooperativeMatrixProperties]) -> Option<usize> {
+    // wgpu claims them for the GPUs of Intel Macs too, but Metal has them only on Apple's own.
+    if info.backend == Backend::Metal && apple_cores(&info.name).is_none() {
+        return None;
+    }
+    let has = |side: u32| {
+        offered.iter().any(|each| {
+            [each.m_size, each.n_size, each.k_size] == [side; 3]
+                && (each.ab_type, each.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
+                && !each.saturating_accumulation
+        })
+    };
+    [16, 8].into_iter().find(|&side| has(side)).map(|side| side as usize)
+}
+
+/// About how many cores the GPU of an Apple chip has. Its name is all that tells one from another.
+fn apple_cores(name: &str) -> Option<usize> {
+    let mut words = name.strip_prefix("Apple ")?.split(' ');
+    let (series, generation) = words.next()?.split_at_checked(1)?;
+    match (series, generation.parse::<u32>().ok()?, words.next()) {
+        ("M", _, Some("Ultra")) => Some(64),
+        ("M", _, Some("Max")) => Some(32),
+        ("M", _, Some("Pro")) => Some(16),
+        ("M", ..) => Some(8),
+        ("A", 14.., _) => Some(4),
+        _ => None,
+    }
+}
+
+/// [`Limits::cost`] and [`Limits::busy_threads`].
+fn budget(kind: AdapterKind, name: &str) -> (u64, usize) {
+    const DISCRETE_COST: u64 = 150_000_000_000;
+    match (apple_cores(name), kind) {
+        // They count as integrated, but the first of them, with eight cores, outruns the weakest cards.
+        (Some(cores), _) => (DISCRETE_COST / 8 * cores as u64, 1024 * cores.max(8)),
+        (_, AdapterKind::Discrete) => (DISCRETE_COST, 32_768),
+        (_, AdapterKind::Integrated | AdapterKind::Other) => (20_000_000_000, 8192),
+        (_, AdapterKind::Software) => (20_000_000_000, 512),
+    }
 }
 
 /// Metal has 29 slots, and they serve uniforms too, of which a dispatch has up to two. No adapter gets more, so that
@@ -45,8 +107,9 @@ fn bindings(limits: &wgpu::Limits) -> usize {
 }
 
 impl Limits {
-    pub(super) fn new(device: &wgpu::Device, kind: AdapterKind, settings: &Settings) -> Self {
-        let (limits, features, is_discrete) = (device.limits(), device.features(), kind == AdapterKind::Discrete);
+    pub(super) fn new(device: &wgpu::Device, adapter: &Adapter, settings: &Settings) -> Self {
+        let (limits, features, info) = (device.limits(), device.features(), device.adapter_info());
+        let (cost, busy_threads) = budget(adapter.kind, &info.name);
         Self {
             // Shaders count elements in 32 bits, and read up to four at once.
             buffer_bytes: limits.max_buffer_size.min(u32::MAX.into()) & !15,
@@ -56,13 +119,16 @@ impl Limits {
             grid: limits.max_compute_workgroups_per_dimension.min(65_535) as usize,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             subgroups: features.contains(Features::SUBGROUP),
-            timestamps: features.contains(Features::TIMESTAMP_QUERY),
-            cost: if is_discrete { 150_000_000_000 } else { 20_000_000_000 },
-            busy_threads: match kind {
-                AdapterKind::Discrete => 32_768,
-                AdapterKind::Integrated | AdapterKind::Other => 8192,
-                AdapterKind::Software => 512,
+            subgroup_sizes: match apple_cores(&info.name) {
+                // On Metal, wgpu gives the range over all Macs.
+                Some(_) => [32; 2],
+                None => [info.subgroup_min_size, info.subgroup_max_size].map(|size| size as usize),
             },
+            cooperative: cooperative_side(&info, &adapter.handle.cooperative_matrix_properties())
+                .filter(|_| features.contains(COOPERATIVE)),
+            timestamps: features.contains(Features::TIMESTAMP_QUERY),
+            cost,
+            busy_threads,
             checks: settings.checks,
             is_tiny: settings.limits == LimitSet::Tiny,
         }
@@ -86,5 +152,37 @@ mod tests {
             ..wgpu::Limits::defaults()
         };
         assert_eq!([&metal, &wgpu::Limits::defaults()].map(bindings), [27, 8]);
+    }
+
+    #[test]
+    fn an_apple_chip_gets_the_budget_of_its_size() {
+        let of = |name| budget(AdapterKind::Integrated, name);
+        assert_eq!(of("Apple M1").0, budget(AdapterKind::Discrete, "GeForce GT 1030").0);
+        let rising =
+            ["Intel(R) UHD Graphics 620", "Apple A18 Pro", "Apple M4", "Apple M3 Pro", "Apple M1 Max (G13C C0)"];
+        assert!(rising.map(of).is_sorted_by(|weaker, stronger| weaker.0 < stronger.0 && weaker.1 <= stronger.1));
+        assert_eq!(of("Apple M2 Ultra").1, 65_536);
+        assert_eq!(of("Apple Paravirtual device"), of(rising[0]));
+    }
+
+    #[test]
+    fn cooperative_matrices_must_be_square_and_sum_in_f32() {
+        use CooperativeScalarType::{F16, F32};
+        let side = |backend, name: &str, offered: &[([u32; 3], CooperativeScalarType)]| {
+            let describe = |&([m_size, n_size, k_size], cr_type): &([u32; 3], _)| CooperativeMatrixProperties {
+                m_size,
+                n_size,
+                k_size,
+                ab_type: F16,
+                cr_type,
+                saturating_accumulation: false,
+            };
+            let info = AdapterInfo { name: name.into(), ..AdapterInfo::new(wgpu::DeviceType::Other, backend) };
+            cooperative_side(&info, &offered.iter().map(describe).collect::<Vec<_>>())
+        };
+        assert_eq!(side(Backend::Vulkan, "", &[([8; 3], F32), ([16, 8, 8], F32), ([16; 3], F32)]), Some(16));
+        assert_eq!(side(Backend::Vulkan, "", &[([8, 8, 16], F32), ([16; 3], F16)]), None);
+        assert_eq!(side(Backend::Metal, "Apple M2", &[([8; 3], F32)]), Some(8));
+        assert_eq!(side(Backend::Metal, "AMD Radeon Pro 5500M", &[([8; 3], F32)]), None);
     }
 }

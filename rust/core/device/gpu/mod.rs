@@ -68,7 +68,7 @@ impl Gpu {
         device.set_device_lost_callback(move |reason, cause| _ = on_loss.set(lost(format!("{reason:?} {cause}"))));
         Ok(Gpu {
             index,
-            limits: Limits::new(&device, adapter.kind, settings),
+            limits: Limits::new(&device, adapter, settings),
             forced_tiling: AtomicUsize::new(0),
             stream: Mutex::new(stream::Stream::new(&device)),
             device,
@@ -117,8 +117,9 @@ impl Gpu {
         let (info, limits) = (self.device.adapter_info(), &self.limits);
         BTreeMap::from([
             ("subgroups", limits.subgroups.into()),
-            ("min_subgroup_size", info.subgroup_min_size.into()),
-            ("max_subgroup_size", info.subgroup_max_size.into()),
+            ("min_subgroup_size", limits.subgroup_sizes[0] as u64),
+            ("max_subgroup_size", limits.subgroup_sizes[1] as u64),
+            ("cooperative", limits.cooperative.unwrap_or(0) as u64),
             ("checks", limits.checks.into()),
             ("tiny", limits.is_tiny.into()),
             ("timestamps", limits.timestamps.into()),
