@@ -5,7 +5,20 @@ alias Block = mat4x4<f32>;
 
 fn add_outer(sums: Block, down: vec4<f32>, across: vec4<f32>) -> Block {
     return Block(
-        sums[0] + down.x * across, sums[1] + down.y * across, sums[2] + down.z * across, sums[3] + down.w * across);
+        fma(down.xxxx, across, sums[0]), fma(down.yyyy, across, sums[1]),
+        fma(down.zzzz, across, sums[2]), fma(down.wwww, across, sums[3]));
+}
+
+// Each operand's rows are four steps of the depth.
+fn add_product(sums: Block, down: Block, across: Block) -> Block {
+    let half = add_outer(add_outer(sums, down[0], across[0]), down[1], across[1]);
+    return add_outer(add_outer(half, down[2], across[2]), down[3], across[3]);
+}
+
+// Makes such an operand of four quads as they were loaded.
+fn by_depth(quads: Block, depth_contiguous: bool) -> Block {
+    if depth_contiguous { return transpose(quads); }
+    return quads;
 }
 
 // Without its first row, and with a new last one.

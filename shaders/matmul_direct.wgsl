@@ -9,6 +9,9 @@ var<workgroup> shares: array<vec4<f32>, 4u * THREADS>;
 // With LANES_FIRST the larger operand's depth is contiguous, so neighbouring threads take neighbouring depths.
 fn thread_of(block: u32, lane: u32) -> u32 { return select(lane * BLOCKS + block, block * LANES + lane, LANES_FIRST); }
 
+fn a_read(place: APlace, k: u32, end: u32) -> vec4<f32> { return a_values(a_fetch(place, k, end), place, k, end); }
+fn b_read(place: BPlace, k: u32, end: u32) -> vec4<f32> { return b_values(b_fetch(place, k, end), place, k, end); }
+
 @compute @workgroup_size(THREADS)
 fn matmul_direct(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let group = group_number(id);
@@ -23,13 +26,26 @@ fn matmul_direct(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation
     let row = block / across % down * 4u;
     let column = block % across * 4u;
 
-    let starts = vec2(a_start(batch), b_start(batch));
-    let end = select(0u, min(p.depth, (part + 1u) * p.span), batch < p.batches);
+    // A block's four quads are a step apart in the depth, or else in the rows or columns.
+    let a_steps = vec4(0u, 1u, 2u, 3u) * u32(!A_DEPTH_CONTIGUOUS);
+    let b_steps = vec4(0u, 1u, 2u, 3u) * u32(!B_DEPTH_CONTIGUOUS);
+    let rows = row + vec4(0u, 1u, 2u, 3u) - a_steps;
+    let columns = column + vec4(0u, 1u, 2u, 3u) - b_steps;
+    let read = min(batch, p.batches - 1u);
+    let a_places = array(a_place(read, rows.x), a_place(read, rows.y), a_place(read, rows.z), a_place(read, rows.w));
+    let b_places = array(
+        b_place(read, columns.x), b_place(read, columns.y), b_place(read, columns.z), b_place(read, columns.w));
+
+    let end = select(0u, min(depth_of(read), (part + 1u) * p.span), batch < p.batches);
     var sums = Block();
     for (var k = part * p.span + 4u * lane; k < end; k += 4u * LANES) {
-        let x = a_block(starts.x, row, k, end);
-        let y = b_block(starts.y, column, k, end);
-        sums = add_outer(add_outer(add_outer(add_outer(sums, x[0], y[0]), x[1], y[1]), x[2], y[2]), x[3], y[3]);
+        let x = Block(
+            a_read(a_places[0], k + a_steps.x, end), a_read(a_places[1], k + a_steps.y, end),
+            a_read(a_places[2], k + a_steps.z, end), a_read(a_places[3], k + a_steps.w, end));
+        let y = Block(
+            b_read(b_places[0], k + b_steps.x, end), b_read(b_places[1], k + b_steps.y, end),
+            b_read(b_places[2], k + b_steps.z, end), b_read(b_places[3], k + b_steps.w, end));
+        sums = add_product(sums, by_depth(x, A_DEPTH_CONTIGUOUS), by_depth(y, B_DEPTH_CONTIGUOUS));
     }
     shares[thread] = sums[0];
     shares[THREADS + thread] = sums[1];

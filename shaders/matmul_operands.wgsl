@@ -1,37 +1,31 @@
-// Reading the operands of a product. Both are seen as [batch, outer, depth], where outer is a's rows
-// or b's columns. One of the two is contiguous, and `p.a_stride` or `p.b_stride` is the other's stride.
-// The depth is cut into parts of `p.span`, and each has `p.groups_per_part` workgroups.
+// Reading a strided operand of a product. It is seen as [batch, outer, depth], where outer is a's rows or b's
+// columns. One of the two is contiguous, and `p.a_stride` or `p.b_stride` is the other's stride.
+//
+// The loops take an operand a quad at a time, along whichever is contiguous, through three functions. Convolution
+// has its own:
+// - `a_place(batch, outer)` does once what need not be done at each depth;
+// - `a_fetch(place, k, end)` only loads, from clamped positions. At a branch, or any use of what was loaded, a
+//   compiler waits for memory;
+// - `a_values(fetched, place, k, end)` decodes, and selects 0 for the depths from `end` on. Lanes past the outer
+//   size may hold anything, since they reach no output.
 
-// Elements `first` to `end`, four at most, of one of `lines` contiguous lines. The rest are 0.
-fn line_quad(of_b: bool, start: u32, line: u32, lines: u32, first: u32, end: u32) -> vec4<f32> {
-    var quad = vec4(0.0);
-    if line < lines && first < end {
-        if of_b {
-            quad = b4(start + line * p.b_stride + first, end - first);
-        } else {
-            quad = a4(start + line * p.a_stride + first, end - first);
-        }
-    }
-    return quad;
+// A position in an operand, and how many neighbours from it on are in reach.
+struct Reach { at: u32, len: u32 }
+
+fn last_quad(len: u32) -> u32 { return (len - 1u) & ~3u; }
+
+fn outer_reach(depth_contiguous: bool, stride: u32, start: u32, outer: u32, size: u32) -> Reach {
+    if depth_contiguous { return Reach(start + min(outer, size - 1u) * stride, 1u); }
+    let first = min(outer, last_quad(size));
+    return Reach(start + first, size - first);
 }
 
-fn line_block(of_b: bool, start: u32, line: u32, lines: u32, first: u32, end: u32) -> Block {
-    return Block(
-        line_quad(of_b, start, line, lines, first, end), line_quad(of_b, start, line + 1u, lines, first, end),
-        line_quad(of_b, start, line + 2u, lines, first, end), line_quad(of_b, start, line + 3u, lines, first, end));
+fn quad_reach(depth_contiguous: bool, stride: u32, place: Reach, k: u32, end: u32) -> Reach {
+    if !depth_contiguous { return Reach(place.at + min(k, end - 1u) * stride, place.len); }
+    let first = min(k, last_quad(end));
+    return Reach(place.at + first, end - first);
 }
 
-// Four steps of the depth from `k` on, each a vector over four rows.
-fn a_block(start: u32, row: u32, k: u32, end: u32) -> Block {
-    if A_DEPTH_CONTIGUOUS { return transpose(line_block(false, start, row, p.rows, k, end)); }
-    return line_block(false, start, k, end, row, p.rows);
+fn within_depth(depth_contiguous: bool, k: u32, end: u32) -> vec4<bool> {
+    return k + vec4(0u, 1u, 2u, 3u) * u32(depth_contiguous) < vec4(end);
 }
-
-// Likewise, each a vector over four columns.
-fn b_block(start: u32, column: u32, k: u32, end: u32) -> Block {
-    if B_DEPTH_CONTIGUOUS { return transpose(line_block(true, start, column, p.columns, k, end)); }
-    return line_block(true, start, k, end, column, p.columns);
-}
-
-fn a_start(batch: u32) -> u32 { return locate(batch, BATCH_RANK, p.batch_shape, p.a_batch_strides); }
-fn b_start(batch: u32) -> u32 { return locate(batch, BATCH_RANK, p.batch_shape, p.b_batch_strides); }

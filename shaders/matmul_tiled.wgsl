@@ -1,116 +1,95 @@
-// A workgroup makes TILE_ROWS x TILE_COLUMNS outputs from tiles TILE_DEPTH deep. A thread sums
-// BLOCKS_DOWN x BLOCKS_ACROSS blocks of 4 x 4 in registers. They lie half a tile apart, so that
-// neighbouring threads read neighbouring vectors.
+// A thread sums BLOCKS_DOWN x BLOCKS_ACROSS blocks of 4 x 4 in registers. They lie half a tile apart, so that
+// neighbouring threads read neighbouring vectors. Each output is one chain of multiply-adds along the depth, so every
+// tiling gives the same bits.
 
-const ROW_QUADS: u32 = TILE_ROWS / 4u;
-const COLUMN_QUADS: u32 = TILE_COLUMNS / 4u;
 const DEPTH_QUADS: u32 = TILE_DEPTH / 4u;
-const THREADS_DOWN: u32 = ROW_QUADS / BLOCKS_DOWN;
-const THREADS_ACROSS: u32 = COLUMN_QUADS / BLOCKS_ACROSS;
-const A_LOADERS: u32 = ROW_QUADS * DEPTH_QUADS;
-const LOADERS: u32 = A_LOADERS + COLUMN_QUADS * DEPTH_QUADS;
+const THREADS_DOWN: u32 = TILE_ROWS / 4u / BLOCKS_DOWN;
+const THREADS_ACROSS: u32 = TILE_COLUMNS / 4u / BLOCKS_ACROSS;
 
-// Each four steps of the depth are padded, which keeps the loaders' stores on different memory banks.
-const A_PITCH: u32 = 4u * ROW_QUADS + 8u / DEPTH_QUADS;
-const B_PITCH: u32 = 4u * COLUMN_QUADS + 8u / DEPTH_QUADS;
-const B_TILE: u32 = DEPTH_QUADS * A_PITCH;
-var<workgroup> tiles: array<vec4<f32>, B_TILE + DEPTH_QUADS * B_PITCH>;
+// A tile is [four steps of the depth][line of a block][block]. Quads stay as they were loaded, so a block's lines
+// run along the depth where the operand's do. The padding keeps stores on different memory banks.
+const PADDING: u32 = 8u / DEPTH_QUADS;
+const B_TILE: u32 = DEPTH_QUADS * (TILE_ROWS + PADDING);
+var<workgroup> tiles: array<vec4<f32>, B_TILE + DEPTH_QUADS * (TILE_COLUMNS + PADDING)>;
 
-// Tiles are taken down bands this tall, so that those running together share operands in the cache.
-const BAND: u32 = 8u;
+// Neighbouring threads read neighbouring memory.
+fn tile_quad(number: u32, outers: u32, depth_contiguous: bool) -> vec2<u32> {
+    let blocks = outers / 4u;
+    if !depth_contiguous { return vec2(number % blocks * 4u, number / blocks); }
+    let line = number / DEPTH_QUADS;
+    return vec2(line % blocks * 4u + line / blocks, number % DEPTH_QUADS * 4u);
+}
+
+fn slot(quad: vec2<u32>, outers: u32, depth_contiguous: bool) -> u32 {
+    let line = select(quad.y, quad.x, depth_contiguous) % 4u;
+    return quad.y / 4u * (outers + PADDING) + line * (outers / 4u) + quad.x / 4u;
+}
+
+fn store_a(quad: vec2<u32>, fetched: AFetched, place: APlace, k: u32, end: u32) {
+    tiles[slot(quad, TILE_ROWS, A_DEPTH_CONTIGUOUS)] = a_values(fetched, place, k + quad.y, end);
+}
+
+fn store_b(quad: vec2<u32>, fetched: BFetched, place: BPlace, k: u32, end: u32) {
+    tiles[B_TILE + slot(quad, TILE_COLUMNS, B_DEPTH_CONTIGUOUS)] = b_values(fetched, place, k + quad.y, end);
+}
+
+fn tile_block(at: u32, outers: u32, depth_contiguous: bool) -> Block {
+    let next = outers / 4u;
+    return by_depth(Block(tiles[at], tiles[at + next], tiles[at + 2u * next], tiles[at + 3u * next]), depth_contiguous);
+}
 
 struct Sums { top_left: Block, top_right: Block, bottom_left: Block, bottom_right: Block }
 
-fn add_step(sums: Sums, a_at: u32, b_at: u32) -> Sums {
+// Four steps of the depth.
+fn add_steps(sums: Sums, a_at: u32, b_at: u32) -> Sums {
     var next = sums;
-    let top = tiles[a_at];
-    let left = tiles[b_at];
-    next.top_left = add_outer(sums.top_left, top, left);
-    if BLOCKS_ACROSS == 2u { next.top_right = add_outer(sums.top_right, top, tiles[b_at + THREADS_ACROSS]); }
+    let top = tile_block(a_at, TILE_ROWS, A_DEPTH_CONTIGUOUS);
+    let left = tile_block(b_at, TILE_COLUMNS, B_DEPTH_CONTIGUOUS);
+    next.top_left = add_product(sums.top_left, top, left);
+    var bottom = Block();
     if BLOCKS_DOWN == 2u {
-        let bottom = tiles[a_at + THREADS_DOWN];
-        next.bottom_left = add_outer(sums.bottom_left, bottom, left);
-        if BLOCKS_ACROSS == 2u {
-            next.bottom_right = add_outer(sums.bottom_right, bottom, tiles[b_at + THREADS_ACROSS]);
-        }
+        bottom = tile_block(a_at + THREADS_DOWN, TILE_ROWS, A_DEPTH_CONTIGUOUS);
+        next.bottom_left = add_product(sums.bottom_left, bottom, left);
+    }
+    if BLOCKS_ACROSS == 2u {
+        let right = tile_block(b_at + THREADS_ACROSS, TILE_COLUMNS, B_DEPTH_CONTIGUOUS);
+        next.top_right = add_product(sums.top_right, top, right);
+        if BLOCKS_DOWN == 2u { next.bottom_right = add_product(sums.bottom_right, bottom, right); }
     }
     return next;
 }
 
-// The block that a loader takes, as (quad of the outer size, quad of the depth): neighbours read neighbouring memory.
-fn loaded_block(loader: u32, outer_quads: u32, depth_contiguous: bool) -> vec2<u32> {
-    if depth_contiguous { return vec2(loader / DEPTH_QUADS, loader % DEPTH_QUADS); }
-    return vec2(loader % outer_quads, loader / outer_quads);
-}
-
-fn load(thread: u32, start: u32, outer: u32, k: u32, end: u32) -> Block {
-    var block = Block();
-    if thread < A_LOADERS {
-        block = a_block(start, outer, k, end);
-    } else if thread < LOADERS {
-        block = b_block(start, outer, k, end);
-    }
-    return block;
-}
-
-@compute @workgroup_size(THREADS_DOWN * THREADS_ACROSS)
+@compute @workgroup_size(THREADS)
 fn matmul_tiled(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let group = group_number(id);
     if group >= p.end_group { return; }
-    let part = group / p.groups_per_part;
-    let across = (p.columns + TILE_COLUMNS - 1u) / TILE_COLUMNS;
-    let down = (p.rows + TILE_ROWS - 1u) / TILE_ROWS;
-    let batch = group % p.groups_per_part / (across * down);
-    let tile = group % (across * down);
-    let band_top = tile / (BAND * across) * BAND;
-    let band_height = min(BAND, down - band_top);
-    let top = (band_top + tile % (BAND * across) % band_height) * TILE_ROWS;
-    let left = tile % (BAND * across) / band_height * TILE_COLUMNS;
-
-    var job = loaded_block(thread, ROW_QUADS, A_DEPTH_CONTIGUOUS);
-    var start = a_start(batch);
-    var outer = top + 4u * job.x;
-    var stored_at = job.y * A_PITCH + job.x;
-    var stored_stride = ROW_QUADS;
-    if thread >= A_LOADERS {
-        job = loaded_block(thread - A_LOADERS, COLUMN_QUADS, B_DEPTH_CONTIGUOUS);
-        start = b_start(batch);
-        outer = left + 4u * job.x;
-        stored_at = B_TILE + job.y * B_PITCH + job.x;
-        stored_stride = COLUMN_QUADS;
-    }
-
+    let tile = tile_of(group);
     let here = vec2(thread / THREADS_ACROSS, thread % THREADS_ACROSS);
-    let end = min(p.depth, (part + 1u) * p.span);
+    // Every tiling pads the depth alike, since even a step of zeros turns -0 into 0.
+    let padded_end = (tile.end + 15u) & ~15u;
+
     var sums = Sums();
-    var held = load(thread, start, outer, part * p.span + 4u * job.y, end);
-    for (var k = part * p.span; k < end; k += TILE_DEPTH) {
-        if thread < LOADERS {
-            tiles[stored_at] = held[0];
-            tiles[stored_at + stored_stride] = held[1];
-            tiles[stored_at + 2u * stored_stride] = held[2];
-            tiles[stored_at + 3u * stored_stride] = held[3];
-        }
-        workgroupBarrier();
-        // The next tile is on its way while this one is multiplied.
-        held = load(thread, start, outer, k + TILE_DEPTH + 4u * job.y, end);
-        for (var quad = 0u; quad < DEPTH_QUADS; quad++) {
-            let a_at = quad * A_PITCH + here.x;
-            let b_at = B_TILE + quad * B_PITCH + here.y;
-            sums = add_step(sums, a_at, b_at);
-            sums = add_step(sums, a_at + ROW_QUADS, b_at + COLUMN_QUADS);
-            sums = add_step(sums, a_at + 2u * ROW_QUADS, b_at + 2u * COLUMN_QUADS);
-            sums = add_step(sums, a_at + 3u * ROW_QUADS, b_at + 3u * COLUMN_QUADS);
+    place_quads(thread, tile);
+    for (var k = tile.start; ; k += TILE_DEPTH) {
+        fetch_tiles(thread, k, tile.end);
+        if k > tile.start {
+            for (var quad = 0u; quad < DEPTH_QUADS; quad++) {
+                let a_at = quad * (TILE_ROWS + PADDING) + here.x;
+                sums = add_steps(sums, a_at, B_TILE + quad * (TILE_COLUMNS + PADDING) + here.y);
+            }
+            if k >= padded_end { break; }
+            workgroupBarrier();
+            store_tiles(thread, k, tile.end);
+        } else {
+            store_tiles(thread, k, tile.end);
         }
         workgroupBarrier();
     }
 
     for (var row = 0u; row < 4u * BLOCKS_DOWN; row++) {
-        let at = top + 4u * (here.x + row / 4u * THREADS_DOWN) + row % 4u;
-        finish(part * p.batches + batch, at, left + 4u * here.y, sums.top_left[0]);
-        if BLOCKS_ACROSS == 2u {
-            finish(part * p.batches + batch, at, left + 4u * (here.y + THREADS_ACROSS), sums.top_right[0]);
-        }
+        let at = tile.top + 4u * (here.x + row / 4u * THREADS_DOWN) + row % 4u;
+        finish(tile.matrix, at, tile.left + 4u * here.y, sums.top_left[0]);
+        if BLOCKS_ACROSS == 2u { finish(tile.matrix, at, tile.left + 4u * (here.y + THREADS_ACROSS), sums.top_right[0]); }
         sums = Sums(
             pushed(sums.top_left, sums.bottom_left[0]), pushed(sums.top_right, sums.bottom_right[0]),
             pushed(sums.bottom_left, vec4(0.0)), pushed(sums.bottom_right, vec4(0.0)));

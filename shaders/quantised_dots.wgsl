@@ -8,9 +8,9 @@ fn quantised_dots(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocatio
     var sums = vec4(0.0);
     for (var k = 16u * thread; k < p.depth; k += 16u * THREADS) {
         let first = row * p.depth + k;
-        let by = factors(block_of(first), first % BLOCK_WEIGHTS);
+        let by = factors(words_of(first), first);
         for (var i = 0u; i < 16u; i += 4u) {
-            let weights = scaled(first + i, by);
+            let weights = scaled(words_of(first + i), first + i, by);
             for (var vector = 0u; vector < VECTORS; vector++) {
                 sums[vector] += dot(weights, a4(vector * p.depth + k + i, 4u));
             }

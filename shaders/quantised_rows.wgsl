@@ -8,5 +8,6 @@ fn quantised_rows(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocatio
     var row = 4u * quad / p.width;
     // A bad id has been reported already.
     if HAS_ids { row = min(u32(ids(row)), p.rows - 1u); }
-    set_out4(4u * quad, 4u, decoded(row * p.width + 4u * quad % p.width));
+    let weight = row * p.width + 4u * quad % p.width;
+    set_out4(4u * quad, 4u, decoded(words_of(weight), weight));
 }

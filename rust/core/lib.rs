@@ -73,10 +73,11 @@ pub mod threads {
     pub use tapegrad_kernels::threads::{count, set_count};
 }
 
-/// For the benchmark that sweeps the GPU's matmul tilings.
+/// The GPU's matmul tilings, for the bindings, benchmarks and tests.
 #[doc(hidden)]
 pub mod tuning {
-    pub use crate::backend::matmul::tilings::{chosen_matmul_tiling, force_matmul_tiling, matmul_tilings};
+    pub use crate::backend::matmul::cut::{chosen_matmul_tiling, force_matmul_tiling, matmul_tilings};
+    pub use crate::backend::matmul::speeds::{find_cache_with, matmul_speeds, set_matmul_speeds};
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from .. import _core
-from .._language.data.cache import cache_folder
+from .._support.cache_folder import cache_folder
 from .._support.files import write_text
 from .check import run
 from .families import ADAMW, SMALL_GPT

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from .. import _core
+from .._support.cache_folder import cache_folder
 from . import modes
 from .arguments import DeviceLike
 
@@ -13,6 +14,9 @@ _T = TypeVar("_T")
 # Ranks on one machine share out its cores, unless the program has made its own choice.
 threads_were_chosen = False
 _matmul_precision = "highest"
+
+# For the timings of a GPU's matmul tilings.
+_core.find_cache_with(cache_folder)
 
 
 def get_num_threads() -> int:

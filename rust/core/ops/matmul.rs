@@ -82,7 +82,8 @@ impl Primitive for Product {
         };
         let [a, b] = [a, b].map(read_by_kernel);
         let addend = x.get(2).map_or(Addend::Nothing, Addend::Bias);
-        Ok([Matmul { a: &a?, b: &b?, addend, activation: self.activation }.run()?.reshape(shape)?].into())
+        Ok([Matmul { a: &a?, b: &b?, addend, activation: self.activation }.run_as(specs[0].dtype)?.reshape(shape)?]
+            .into())
     }
 
     fn reads(&self, number: usize) -> Reads {

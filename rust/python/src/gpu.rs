@@ -41,8 +41,17 @@ functions! {
     fn set_half_products(on: bool) -> bool, 0 => tapegrad::Result::Ok(tapegrad::set_half_products(on));
     fn gpu_facts(device: Core<Device>) -> BTreeMap<&'static str, u64>, LONG => device.gpu_facts();
     fn lose_gpu(device: Core<Device>, silently: bool) -> (), LONG => device.lose(silently);
-    fn matmul_tilings(device: Core<Device>) -> Vec<&'static str>, LONG => tuning::matmul_tilings(*device);
+    fn matmul_tilings(device: Core<Device>) -> Vec<&'static str>, LONG => tuning::matmul_tilings(*device, false);
+    fn cooperative_tilings(device: Core<Device>) -> Vec<&'static str>, LONG => tuning::matmul_tilings(*device, true);
+    fn matmul_speeds(device: Core<Device>) -> BTreeMap<&'static str, f32>, LONG => tuning::matmul_speeds(*device);
+    fn set_matmul_speeds(device: Core<Device>, speeds: BTreeMap<String, f32>) -> (), LONG => tuning::set_matmul_speeds(*device, speeds);
+    fn find_cache_with(find: Py<PyAny>) -> (), 0 => {
+        tuning::find_cache_with(move || Python::attach(|py| find.bind(py).call0().and_then(|folder| folder.extract()).ok()));
+        Ok(())
+    };
     fn force_matmul_tiling(device: Core<Device>, name: Option<&str>) -> (), LONG => tuning::force_matmul_tiling(*device, name);
     fn chosen_matmul_tiling(device: Core<Device>, batches: usize, rows: usize, depth: usize, columns: usize) -> &'static str, LONG =>
-        tuning::chosen_matmul_tiling(*device, [batches, rows, depth, columns]);
+        tuning::chosen_matmul_tiling(*device, [batches, rows, depth, columns], false);
+    fn chosen_half_tiling(device: Core<Device>, batches: usize, rows: usize, depth: usize, columns: usize) -> &'static str, LONG =>
+        tuning::chosen_matmul_tiling(*device, [batches, rows, depth, columns], true);
 }

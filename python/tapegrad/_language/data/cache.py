@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from ..._support.cache_folder import cache_folder
 from ..._support.errors import InputError
 from ..._support.files import atomic_write, check_writable, remove_temporaries
 
@@ -35,14 +36,6 @@ class Entry:
     payload: memoryview  # mapped, so it takes no memory of the process's own
     digest: str
     about: dict[str, Any]
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("TAPEGRAD_CACHE"):
-        return Path(chosen)
-    from platformdirs import user_cache_path
-
-    return user_cache_path("tapegrad", appauthor=False, opinion=False) / "tokens"
 
 
 def _limit() -> float:

@@ -1,7 +1,7 @@
 //! The WGSL that is generated for a launch: constants, uniforms, bindings and operand accessors.
 
 use super::windows::{FIRST_SLOT, Plan};
-use super::{Constant, Launch, Shader, ShaderType, accessors, shader};
+use super::{Constant, Launch, Shader, ShaderType, accessors, fetch, shader};
 use crate::device::gpu::{Limits, Status};
 
 static COMMON: Shader = shader!("common");
@@ -38,6 +38,7 @@ pub(super) fn module(launch: &Launch, plan: &Plan) -> String {
     parts.extend(operands.map(|(operand, &group)| accessors::operand(operand, group, plan)));
     let lists = launch.operands.chunk_by(|a, b| a.name == b.name).filter(|items| items[0].item.is_some());
     parts.extend(lists.map(accessors::list));
+    parts.push(fetch::accessors(launch, plan));
     let status = match plan.status {
         Status::Unused => &[NO_FAILING],
         Status::Read => &[READ_STATUS, NO_FAILING][..],

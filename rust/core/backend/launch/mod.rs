@@ -3,6 +3,7 @@
 
 mod accessors;
 mod expression;
+mod fetch;
 mod gate;
 mod header;
 pub(super) mod lists;

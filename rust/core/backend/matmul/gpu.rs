@@ -1,18 +1,16 @@
 //! Launching a product on a GPU.
 
 use super::Matmul;
-use super::tilings::{DIRECT_THREADS, Form, Sizes, Tiling, choose};
-use crate::Result;
+use super::cut::{Cut, MAX_SPAN, SPAN_UNIT, Shaders, product_shaders};
+use super::tilings::Sizes;
 use crate::array::{Array, Dims, coalesce};
 use crate::backend::launch::{Access, ELEMENT_COST, Launch, Shader, ShaderType, shader};
+use crate::backend::precision::half_products;
 use crate::backend::quantised::Matrix;
+use crate::device::gpu::Gpu;
+use crate::{DType, Result, profile};
 use tapegrad_kernels::matmul::Addend;
 use tapegrad_kernels::pointwise::Op;
-
-/// The most that one thread sums in a row, which bounds its loops and its rounding error.
-const MAX_SPAN: usize = 8192;
-/// Spans of the depth start at multiples of this, so that quads stay aligned.
-const SPAN_UNIT: usize = 16;
 
 /// An operand, seen as `[batch..., outer, depth]` with one of the last two contiguous.
 struct Side {
@@ -46,13 +44,12 @@ impl Side {
         Self { array: self.array.narrow(self.array.shape().len() - 1, depth), ..*self }
     }
 
-    fn pass<'a>(&'a self, launch: &mut Launch<'a>, [name, flag, stride]: [&'static str; 3], batch_strides: &[usize]) {
+    fn pass<'a>(&'a self, launch: &mut Launch<'a>, [name, stride]: [&'static str; 2], batch_strides: &[usize]) {
         let (rank, shape) = (self.array.shape().len(), self.array.shape());
         let (along, across) = if self.is_depth_contiguous { (rank - 1, rank - 2) } else { (rank - 2, rank - 1) };
         let between = if shape[across] > 1 { self.array.strides()[across] } else { 0 };
         let steps: Dims = batch_strides.iter().copied().chain([shape[along], between]).collect();
-        launch.flag(flag, self.is_depth_contiguous).count(stride, between);
-        launch.quads(name, Access::Read(&self.array), &steps);
+        launch.count(stride, between).quads(name, Access::Read(&self.array), &steps);
     }
 }
 
@@ -83,10 +80,9 @@ impl Right<'_> {
 
     fn pass<'a>(&'a self, launch: &mut Launch<'a>, batch_strides: &[usize]) {
         match self {
-            Self::Floats(side) => side.pass(launch, ["b", "B_DEPTH_CONTIGUOUS", "b_stride"], batch_strides),
-            Self::Blocks { matrix, is_depth_contiguous, first_weight } => {
-                launch.flag("B_DEPTH_CONTIGUOUS", *is_depth_contiguous).count("b_stride", matrix.shape[1]);
-                matrix.pass(launch.count("first_weight", *first_weight));
+            Self::Floats(side) => side.pass(launch, ["b", "b_stride"], batch_strides),
+            Self::Blocks { matrix, first_weight, .. } => {
+                matrix.pass(launch.count("b_stride", matrix.shape[1]).count("first_weight", *first_weight));
             }
         }
     }
@@ -106,7 +102,6 @@ impl<'a> Epilogue<'a> {
         let bias = if let Addend::Bias(bias) = self.addend { Access::Read(bias) } else { Access::Absent };
         launch.function("activation", 1, ShaderType::Float, self.activation);
         launch.flag("ACCUMULATE", matches!(self.addend, Addend::Output));
-        launch.count("batches", sizes.batches).count("rows", sizes.rows).count("columns", sizes.columns);
         launch.quads("bias", bias, &[sizes.columns]).quads("out", Access::Write(out), &[sizes.columns]);
     }
 }
@@ -133,15 +128,46 @@ pub(in crate::backend) fn run_quantised(
     run_in_spans(a, &b, Epilogue { addend: bias.map_or(Addend::Nothing, Addend::Bias), ..Epilogue::NONE }, out)
 }
 
+/// `[parts, rows, columns]` in f32, whose sum over the parts is the product of two matrices. It is one launch, for a
+/// kernel that adds them up itself.
+pub(in crate::backend) fn run_in_parts(a: &Array, b: &Array) -> Result<Array> {
+    let sides = (Side::new(a, false)?, Right::Floats(Side::new(b, true)?));
+    let sizes = Sizes { batches: 1, rows: a.shape()[0], depth: a.shape()[1], columns: b.shape()[1] };
+    profile::count_products(|| a.numel() * sizes.columns);
+    let cut = cut_for(&sides.0, &sides.1, sizes);
+    let span = cut.span(sizes.depth).min(MAX_SPAN);
+    let partials = Array::empty(&[sizes.depth.div_ceil(span), sizes.rows, sizes.columns], DType::F32, a.device())?;
+    multiply(cut, &sides, sizes, span, Epilogue::NONE, &partials).map(|()| partials)
+}
+
+/// The product of two matrices no deeper than [`MAX_SPAN`], in one part.
+pub(super) fn multiply_with(cut: Cut, a: &Array, b: &Array, out: &Array) -> Result<()> {
+    let sides = (Side::new(a, false)?, Right::Floats(Side::new(b, true)?));
+    let sizes = Sizes { batches: 1, rows: a.shape()[0], depth: a.shape()[1], columns: b.shape()[1] };
+    multiply(cut, &sides, sizes, cut.span(sizes.depth), Epilogue::NONE, out)
+}
+
+fn gpu_of(array: &Array) -> &'static Gpu {
+    array.gpu_buffer().expect("a GPU kernel was given a CPU array").gpu
+}
+
+fn cut_for(a: &Side, b: &Right, sizes: Sizes) -> Cut {
+    let are_halves = matches!(b, Right::Floats(b) if [a, b].iter().all(|side| side.array.dtype() == DType::F16));
+    let gpu = gpu_of(&a.array);
+    if are_halves || half_products() { Cut::in_halves(sizes, gpu) } else { Cut::new(sizes, gpu) }
+}
+
 fn run_in_spans(a: &Array, b: &Right, whole: Epilogue, out: &Array) -> Result<()> {
-    let (gpu, a) = (out.gpu_buffer().expect("a GPU kernel was given a CPU array").gpu, Side::new(a, false)?);
+    let a = Side::new(a, false)?;
     let (batch, &[rows, columns]) = out.shape().split_last_chunk().expect("a product has rows and columns");
     let sizes = Sizes { batches: batch.iter().product(), rows, depth: a.array.shape()[batch.len() + 1], columns };
     let bias = if let Addend::Bias(bias) = whole.addend { Some(bias.packed(bias.dtype())?) } else { None };
 
-    let (tiling, limits) = (choose(sizes, gpu), &gpu.limits);
-    let parts = if limits.is_tiny { 2 } else { tiling.parts(sizes, limits) };
-    let at_once = limits.piece(sizes.depth, parts * MAX_SPAN, 2 * SPAN_UNIT);
+    let cut = cut_for(&a, b, sizes);
+    let at_once = gpu_of(out).limits.piece(sizes.depth, cut.parts * MAX_SPAN, SPAN_UNIT);
+    // Sums that wait for more of the depth stay in f32, so a 16-bit output is rounded once.
+    let is_staged = at_once < sizes.depth && out.dtype() != DType::F32;
+    let sums = if is_staged { &Array::empty(out.shape(), DType::F32, out.device())? } else { out };
     for first in (0..sizes.depth).step_by(at_once) {
         let depth = first..sizes.depth.min(first + at_once);
         let epilogue = Epilogue {
@@ -150,77 +176,59 @@ fn run_in_spans(a: &Array, b: &Right, whole: Epilogue, out: &Array) -> Result<()
         };
         let (sides, sizes) =
             ((a.narrow(depth.clone()), b.narrow(depth.clone())), Sizes { depth: depth.len(), ..sizes });
-        let span = sizes.depth.div_ceil(parts).next_multiple_of(SPAN_UNIT);
+        let span = cut.span(sizes.depth);
         if span >= sizes.depth {
-            multiply(tiling, &sides, sizes, span, epilogue, out)?;
+            multiply(cut, &sides, sizes, span, epilogue, sums)?;
         } else {
-            let partials = out.sibling(&[sizes.depth.div_ceil(span), out.numel()])?;
-            multiply(tiling, &sides, sizes, span, Epilogue::NONE, &partials)?;
-            add_parts(&partials, sizes, epilogue, out)?;
+            let partials = Array::empty(&[sizes.depth.div_ceil(span), out.numel()], DType::F32, out.device())?;
+            multiply(cut, &sides, sizes, span, Epilogue::NONE, &partials)?;
+            add_parts(&partials, sizes, epilogue, sums)?;
         }
     }
-    Ok(())
+    if is_staged { out.assign(sums) } else { Ok(()) }
 }
 
 /// `out` gets the product over each `span` of the depth, one after the other.
 fn multiply(
-    tiling: &Tiling,
+    cut: Cut,
     (a, b): &(Side, Right),
     sizes: Sizes,
     span: usize,
     epilogue: Epilogue,
     out: &Array,
 ) -> Result<()> {
-    macro_rules! for_floats_and_blocks {
-        ($form:literal) => {
-            [
-                shader!("math", "pointwise_ops", "blocks", "matmul_operands", "matmul_output", $form),
-                shader!(
-                    "math",
-                    "pointwise_ops",
-                    "blocks",
-                    "quantised",
-                    "quantised_operand",
-                    "matmul_operands",
-                    "matmul_output",
-                    $form
-                ),
-            ]
+    macro_rules! strided {
+        ($($file:literal),*) => {
+            product_shaders!(
+                "math", "pointwise_ops", "matmul_operands", "matmul_a", "matmul_b", "matmul_depth", "matmul_output" $(, $file)*
+            )
         };
     }
-    static TILED: [Shader; 2] = for_floats_and_blocks!("matmul_tiled");
-    static DIRECT: [Shader; 2] = for_floats_and_blocks!("matmul_direct");
+    static FLOATS: Shaders = strided!();
+    static BLOCKS: Shaders = strided!("quantised", "quantised_operand");
     let dims = a.array.shape().len() - 2;
-    let (kind, b_strides) = if let Right::Floats(b) = b { (0, &b.array.strides()[..dims]) } else { (1, &[][..]) };
-    let mut launch;
-    match tiling.form {
-        Form::Tiled { rows, columns, depth, each } => {
-            launch = Launch::new(&TILED[kind], "matmul_tiled");
-            launch.constant("TILE_ROWS", rows).constant("TILE_COLUMNS", columns).constant("TILE_DEPTH", depth);
-            launch.constant("BLOCKS_DOWN", each[0] / 4).constant("BLOCKS_ACROSS", each[1] / 4);
-        }
-        Form::Direct { lanes } => {
-            let of_larger = if sizes.rows > sizes.columns { a.is_depth_contiguous } else { b.is_depth_contiguous() };
-            launch = Launch::new(&DIRECT[kind], "matmul_direct");
-            launch.constant("THREADS", DIRECT_THREADS).constant("LANES", lanes);
-            launch.flag("LANES_FIRST", of_larger);
-        }
-    }
+    let (shaders, b_strides) =
+        if let Right::Floats(b) = b { (&FLOATS, &b.array.strides()[..dims]) } else { (&BLOCKS, &[][..]) };
+    let mut launch = cut.launch(shaders, sizes, [a.is_depth_contiguous, b.is_depth_contiguous()]);
     let (batch, strides) = coalesce(&a.array.shape()[..dims], [&a.array.strides()[..dims], b_strides]);
     launch.constant("BATCH_RANK", batch.len()).dims("batch_shape", &batch);
     launch.dims("a_batch_strides", &strides[0]).dims("b_batch_strides", &strides[1]);
-    a.pass(&mut launch, ["a", "A_DEPTH_CONTIGUOUS", "a_stride"], &strides[0]);
+    a.pass(&mut launch, ["a", "a_stride"], &strides[0]);
     b.pass(&mut launch, &strides[1]);
     epilogue.pass(&mut launch, sizes, out);
-    let groups = tiling.groups(sizes);
-    launch.count("depth", sizes.depth).count("span", span).count("groups_per_part", groups);
-    launch.run(groups * sizes.depth.div_ceil(span), tiling.workgroup()[1] * (2 * span + ELEMENT_COST))
+    cut.run(&mut launch, sizes, span)
+}
+
+/// Adds up f32 `[parts, ...]`, in order, into a contiguous `out` of any float type.
+pub(in crate::backend) fn sum_parts(partials: &Array, sizes: Sizes, out: &Array) -> Result<()> {
+    add_parts(partials, sizes, Epilogue::NONE, out)
 }
 
 fn add_parts(partials: &Array, sizes: Sizes, epilogue: Epilogue, out: &Array) -> Result<()> {
     static SHADER: Shader = shader!("math", "pointwise_ops", "matmul_output", "matmul_parts");
     let (mut launch, parts) = (Launch::new(&SHADER, "add_parts"), partials.shape()[0]);
     launch.quads("partials", Access::Read(partials), &[sizes.columns]).count("parts", parts);
+    launch.count("batches", sizes.batches).count("rows", sizes.rows).count("columns", sizes.columns);
     epilogue.pass(&mut launch, sizes, out);
     let quads = sizes.batches * sizes.rows * sizes.columns.div_ceil(4);
     launch.run(quads.div_ceil(64), 64 * 4 * parts * ELEMENT_COST)

@@ -1,7 +1,10 @@
 //! The strided, batched matrix product, with its epilogue.
 
+pub(crate) mod cut;
 pub(super) mod gpu;
-pub(crate) mod tilings;
+mod race;
+pub(crate) mod speeds;
+pub(super) mod tilings;
 
 use super::pointwise::{self, Input};
 use crate::array::{Array, Dims};
@@ -22,15 +25,21 @@ pub(crate) struct Matmul<'a> {
 impl Matmul<'_> {
     /// The result, in the operands' compute type.
     pub fn run(&self) -> Result<Array> {
+        self.run_as(self.a.dtype().compute())
+    }
+
+    /// The result in `dtype` where the kernel can round to that itself, as a GPU's does to 16 bits; else as [`Self::run`].
+    pub fn run_as(&self, dtype: DType) -> Result<Array> {
         let mut shape = Dims::from_slice(self.a.shape());
         shape.pop();
         shape.extend(self.b.shape().last().copied());
-        let mut out = Array::empty(&shape, self.a.dtype().compute(), self.a.device())?;
+        let is_rounded = self.a.device().is_gpu() && matches!(dtype, DType::F16 | DType::BF16) && self.a.numel() > 0;
+        let mut out = Array::empty(&shape, if is_rounded { dtype } else { self.a.dtype().compute() }, self.a.device())?;
         self.run_into(&mut out)?;
         Ok(out)
     }
 
-    /// `out` is contiguous, of the compute type, and has no other views.
+    /// `out` is contiguous, of the type that [`Self::run_as`] would give, and has no other views.
     pub fn run_into(&self, out: &mut Array) -> Result<()> {
         assert!(out.is_sole_owner() || out.device() != Device::Cpu);
         // SAFETY: nothing else can see it.
@@ -45,7 +54,7 @@ impl Matmul<'_> {
         profile::count_products(|| out.numel() * self.a.shape()[self.a.shape().len() - 1]);
         match out.device() {
             _ if out.numel() == 0 => Ok(()),
-            _ if out.dtype() != DType::F32 || self.a.numel() == 0 => self.plainly(out),
+            _ if out.dtype().compute() != DType::F32 || self.a.numel() == 0 => self.plainly(out),
             Device::Cpu => {
                 let bias;
                 let addend = match self.addend {

@@ -32,6 +32,8 @@ pub(crate) struct Limits {
     /// Whether shaders check every access.
     pub checks: bool,
     pub is_tiny: bool,
+    /// Whether the matmul's tilings are timed. Neither software nor a checked or tiny run tells anything of speed.
+    pub is_timed: bool,
 }
 
 /// What to open the adapter with.
@@ -110,6 +112,7 @@ impl Limits {
     pub(super) fn new(device: &wgpu::Device, adapter: &Adapter, settings: &Settings) -> Self {
         let (limits, features, info) = (device.limits(), device.features(), device.adapter_info());
         let (cost, busy_threads) = budget(adapter.kind, &info.name);
+        let is_tiny = settings.limits == LimitSet::Tiny;
         Self {
             // Shaders count elements in 32 bits, and read up to four at once.
             buffer_bytes: limits.max_buffer_size.min(u32::MAX.into()) & !15,
@@ -130,7 +133,8 @@ impl Limits {
             cost,
             busy_threads,
             checks: settings.checks,
-            is_tiny: settings.limits == LimitSet::Tiny,
+            is_tiny,
+            is_timed: !settings.checks && !is_tiny && settings.timing.unwrap_or(adapter.kind != AdapterKind::Software),
         }
     }
 

@@ -18,6 +18,8 @@ pub(super) struct Settings {
     pub backends: Backends,
     pub limits: LimitSet,
     pub checks: bool,
+    /// Whether to time the matmul's tilings, if the user has said.
+    pub timing: Option<bool>,
     /// Where each built-in shader is written as it is compiled.
     pub shader_folder: Option<PathBuf>,
 }
@@ -31,10 +33,12 @@ impl Settings {
     fn read() -> std::result::Result<Self, String> {
         let backends = [("vulkan", Backends::VULKAN), ("metal", Backends::METAL), ("dx12", Backends::DX12)];
         let limits = [("adapter", LimitSet::Adapter), ("default", LimitSet::Default), ("tiny", LimitSet::Tiny)];
+        let switch = [("0", false), ("1", true)];
         Ok(Self {
             backends: choice("TAPEGRAD_BACKEND", &backends)?.unwrap_or(Backends::PRIMARY),
             limits: choice("TAPEGRAD_GPU_LIMITS", &limits)?.unwrap_or(LimitSet::Adapter),
-            checks: choice("TAPEGRAD_GPU_CHECKS", &[("0", false), ("1", true)])?.unwrap_or(false),
+            checks: choice("TAPEGRAD_GPU_CHECKS", &switch)?.unwrap_or(false),
+            timing: choice("TAPEGRAD_GPU_TIMING", &switch)?,
             shader_folder: std::env::var_os("TAPEGRAD_GPU_SHADERS").filter(|path| !path.is_empty()).map(PathBuf::from),
         })
     }

@@ -1,8 +1,9 @@
-//! Timestamp queries, for the profiler. A timed dispatch gets a pass of its own, since Metal and most
-//! phones can read the clock only at the edges of one.
+//! Timing a GPU's work: by the host's clock, to choose between kernels, and by timestamp queries, for the profiler.
+//! A dispatch that is timed so gets a pass of its own, since Metal and most phones can read the clock only at the edges
+//! of one.
 
-use super::Gpu;
 use super::stream::MAX_DISPATCHES;
+use super::{Gpu, GpuBuffer};
 use crate::Result;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages as Usage;
@@ -94,6 +95,38 @@ impl Gpu {
                 stream.submit(self, |_, _| {})?;
             }
             stream.timer.take().map_or(Ok(Vec::new()), |timer| timer.finish(self))
+        })
+    }
+
+    /// How long what `queue` queues takes on an idle GPU. This too leaves a shader's error where it is.
+    pub fn time(&self, queue: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        let finish = || self.with_stream(|stream| stream.submit(self, |_, _| {})).and_then(|()| self.wait(None));
+        finish()?;
+        let start = Instant::now();
+        queue()?;
+        finish().map(|()| start.elapsed())
+    }
+
+    /// Runs work that is no part of the program's, and leaves it out of the counts of dispatches and uploads.
+    pub fn aside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let before = self.counters();
+        let outcome = work();
+        self.with_stream(|stream| {
+            (stream.counters.dispatches, stream.counters.uploads) = (before.dispatches, before.uploads);
+            outcome
+        })
+    }
+}
+
+impl GpuBuffer {
+    /// Its first bytes, a multiple of four. Unlike a read-back, this neither raises nor clears a shader's error.
+    pub fn peek(&self, len: usize) -> Result<Vec<u8>> {
+        let (gpu, len) = (self.gpu, len as u64);
+        let staging = gpu.create_buffer(len, Usage::MAP_READ | Usage::COPY_DST)?;
+        gpu.with_stream(|stream| {
+            stream
+                .submit(gpu, |encoder, _| encoder.copy_buffer_to_buffer(&self.allocation.raw, 0, &staging, 0, len))?;
+            gpu.read_mapped(&staging, len, <[u8]>::to_vec)
         })
     }
 }
