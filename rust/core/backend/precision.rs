@@ -12,6 +12,7 @@ pub fn set_half_products(on: bool) -> bool {
     HALF_PRODUCTS.replace(on)
 }
 
+/// What [`set_half_products`] last set on this thread.
 pub fn half_products() -> bool {
     HALF_PRODUCTS.get()
 }
