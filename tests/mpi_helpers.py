@@ -11,10 +11,14 @@ from pathlib import Path
 
 import pytest
 
+OPEN_MPI = os.environ.get("TAPEGRAD_TEST_OPEN_MPI")
 ON_RANKS = Path(__file__).with_name("ranks")
 
 
 def mpiexec():
+    """TAPEGRAD_TEST_OPEN_MPI names the prefix of an Open MPI to use."""
+    if OPEN_MPI:
+        return f"{OPEN_MPI}/bin/mpiexec"
     found = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
     if not (found and importlib.util.find_spec("mpi4py")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need mpi4py and an mpiexec")
@@ -24,6 +28,9 @@ def mpiexec():
 def start(*programs, cwd=None, **variables):
     """Each program is a number of ranks, and then Python's arguments."""
     command = [mpiexec()]
+    if OPEN_MPI:
+        command += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "btl", "sm,self"]
+        variables["MPI4PY_LIBMPI"] = f"{OPEN_MPI}/lib/libmpi.so"
     for ranks, *arguments in programs:
         command += ["-n", str(ranks), sys.executable, *map(str, arguments), ":"]
     environment = {name: value for name, value in (os.environ | {"OMP_NUM_THREADS": "1"} | variables).items() if value}

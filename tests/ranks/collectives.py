@@ -1,11 +1,16 @@
 """tapegrad.distributed, on three ranks."""
 
+import gc
+import re
 from datetime import timedelta
+from math import inf, nan
 
+import numpy as np
 import pytest
 
 import tapegrad as tg
 import tapegrad.distributed as dist
+from tapegrad.distributed import _arrays, _group
 from tapegrad.utils.data import DataLoader, DistributedSampler
 
 if not dist.is_initialized():
@@ -51,7 +56,179 @@ def test_a_view_is_written_and_its_neighbours_are_not(device):
     assert tg.equal(x, expected)
 
 
-def test_operations_with_a_root(device):
+@pytest.fixture(params=["whole", "in pieces"])
+def piece_limit(request, monkeypatch):
+    """With `in pieces`, 4 bytes stand for the most that MPI can count."""
+    if request.param == "in pieces":
+        monkeypatch.setattr(_arrays, "PIECE_BYTES", 4)
+
+
+def reductions(everyones, op):
+    """What `all_reduce`, `reduce` and `reduce_scatter` make of each rank's row."""
+    whole, rooted, share = (everyones[RANK].clone() for _ in range(3))
+    dist.all_reduce(whole, op)
+    dist.reduce(rooted, 1, op)
+    assert RANK == 1 or repr(rooted.tolist()) == repr(everyones[RANK].tolist())
+    dist.broadcast(rooted, 1)
+    dist.reduce_scatter(share, [everyones[RANK]] * 3, op)
+    return whole, rooted, share
+
+
+@pytest.mark.parametrize("dtype", [tg.float32, tg.float64, tg.bfloat16])
+def test_max_and_min_give_nan_wherever_any_rank_has_one(dtype, piece_limit):
+    columns = [
+        (nan, 1, 2),
+        (1, nan, 2),
+        (1, 2, nan),
+        (-nan, inf, -inf),
+        (-3, -1, -2),
+        (-inf, 0.5, inf),
+        (-0.0, 0, -0.0),
+    ]
+    everyones = tg.tensor(columns, dtype=dtype).T
+    for op, expected in {"MAX": [nan] * 4 + [-1.0, inf, 0.0], "MIN": [nan] * 4 + [-3.0, -inf, -0.0]}.items():
+        for result in reductions(everyones, dist.ReduceOp[op]):
+            assert repr(result.tolist()) == repr(expected)
+
+
+@pytest.mark.parametrize("name", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_integers_wrap_and_compare_as_numpys_do(name, rng):
+    values = rng.integers(np.iinfo(name).min, np.iinfo(name).max, (3, 300), name)
+    for op, ufunc in {"SUM": np.add, "PRODUCT": np.multiply, "MIN": np.minimum, "MAX": np.maximum}.items():
+        for result in reductions(tg.from_numpy(values), dist.ReduceOp[op]):
+            assert result.tolist() == ufunc.reduce(values, dtype=name).tolist()
+
+
+def test_complex_numbers_and_8_bit_floats():
+    for result in reductions(tg.tensor([[1j], [2], [4 + 2j]]), dist.ReduceOp.AVG):
+        assert result.tolist() == [2 + 1j]
+    for result in reductions(tg.tensor([[1.0], [2], [4]]).to(tg.float8_e4m3fn), dist.ReduceOp.SUM):
+        assert result.tolist() == [7]
+
+
+def test_no_call_to_mpi_is_given_more_than_the_limit(monkeypatch):
+    group, sizes = dist.new_group(), []
+
+    class Noting:
+        def __getattr__(self, name, communicator=group._communicator):
+            def call(*arguments):
+                arrays = (each[0] if isinstance(each, tuple) else each for each in arguments)
+                sizes.extend(each.nbytes for each in arrays if isinstance(each, np.ndarray))
+                return getattr(communicator, name)(*arguments)
+
+            return call if name.startswith("I") else getattr(communicator, name)
+
+    monkeypatch.setattr(group, "_communicator", Noting())
+    monkeypatch.setattr(_arrays, "PIECE_BYTES", 48)
+    rows = tg.arange(75.0).view(3, 25)
+    dist.all_reduce(total := rows[RANK].clone(), group=group)
+    dist.reduce(rooted := rows[RANK].clone(), 0, group=group)
+    dist.broadcast(rooted, 0, group)
+    dist.all_gather_into_tensor(joined := tg.zeros(3, 25), rows[RANK], group)
+    dist.gather(rows[RANK], listed := list(tg.zeros(3, 25)) if RANK == 2 else None, 2, group)
+    dist.scatter(mine := tg.zeros(25), listed, 2, group)
+    dist.reduce_scatter_tensor(tripled := tg.zeros(25), rows, group=group)
+    sending = dist.isend(rows[RANK], (RANK + 1) % 3, group)
+    dist.recv(previous := tg.zeros(25), (RANK - 1) % 3, group)
+    sending.wait()
+    dist.all_gather_object(texts := [None] * 3, "ab" * 50 * RANK, group)
+    assert tg.equal(total, rows.sum(0)) and tg.equal(rooted, total) and tg.equal(joined, rows)
+    assert tg.equal(mine, rows[RANK]) and tg.equal(tripled, 3 * mine) and tg.equal(previous, rows[RANK - 1])
+    assert texts == ["", "ab" * 50, "ab" * 100] and max(sizes) == 48
+
+
+def three(x, root=RANK):
+    return [x.clone() for _ in range(3)] if root == RANK else None
+
+
+COLLECTIVES = {
+    "all_reduce": lambda x, op, root: dist.all_reduce(x, op),
+    "reduce": lambda x, op, root: dist.reduce(x, root, op),
+    "reduce_scatter": lambda x, op, root: dist.reduce_scatter(x, three(x), op),
+    "broadcast": lambda x, op, root: dist.broadcast(x, root),
+    "all_gather": lambda x, op, root: dist.all_gather(three(x), x),
+    "gather": lambda x, op, root: dist.gather(x, three(x, root), root),
+    "scatter": lambda x, op, root: dist.scatter(x, three(x, root), root),
+    "barrier": lambda x, op, root: dist.barrier(),
+    "all_gather_object": lambda x, op, root: dist.all_gather_object([None] * 3, x),
+    "gather_object": lambda x, op, root: dist.gather_object(x, three(x, root), root),
+    "broadcast_object_list": lambda x, op, root: dist.broadcast_object_list(x.tolist(), root),
+    "new_group": lambda x, op, root: dist.new_group([root, 2]),
+}
+ON_TENSORS = list(COLLECTIVES)[:7]
+ROOTED = ["reduce", "broadcast", "gather", "scatter", "gather_object", "broadcast_object_list", "new_group"]
+
+
+@pytest.mark.parametrize(
+    ("names", "odd"),
+    [
+        ([*ON_TENSORS, "broadcast_object_list"], {"count": 4}),
+        (ON_TENSORS, {"count": 0}),
+        (ON_TENSORS, {"count": 100_000}),
+        (ON_TENSORS, {"dtype": tg.int32}),
+        (ON_TENSORS, {"dtype": tg.bfloat16}),
+        (ON_TENSORS[:3], {"op": dist.ReduceOp.AVG}),
+        (ROOTED, {"root": 1}),
+        *(([each for each in COLLECTIVES if each != name], {"name": name}) for name in COLLECTIVES),
+    ],
+)
+def test_if_one_rank_differs_all_raise_and_nothing_is_written(names, odd):
+    for name in names:
+        mine = {"name": name, "count": 8, "dtype": tg.float32, "op": dist.ReduceOp.SUM, "root": 0}
+        mine |= odd if RANK == 1 else {}
+        x = tg.full((mine["count"],), RANK + 1, dtype=mine["dtype"])
+        with pytest.raises(dist.DistError, match=rf"out of step: rank 0 is in {name}\b.*, but rank 1 is in "):
+            COLLECTIVES[mine["name"]](x, mine["op"], mine["root"])
+        assert (x == RANK + 1).all()
+    dist.all_reduce(x := tg.ones(1))
+    assert x == 3
+
+
+def test_a_difference_spoils_only_its_own_operation_among_those_under_way():
+    xs = [tg.ones(size) for size in (50_000, 4 if RANK == 2 else 8, 3)]
+    first, second, third = (dist.all_reduce(x, async_op=True) for x in xs)
+    assert third.wait() and first.wait() and (xs[0] == 3).all() and (xs[2] == 3).all()
+    message = "rank 0 is in all_reduce (8 of float32, SUM), but rank 2 is in all_reduce (4 of float32, SUM)"
+    for _ in range(2):
+        with pytest.raises(dist.DistError, match=re.escape(message)):
+            second.wait()
+
+
+@pytest.mark.parametrize("room", [tg.zeros(4), tg.zeros(16), tg.zeros(8).int()])
+def test_both_ends_raise_if_a_message_does_not_fit(room):
+    if RANK < 2:
+        with pytest.raises(dist.DistError, match=r"rank 1 is in send \(8 of float32\), but rank 0 is in recv"):
+            dist.send(tg.ones(8), 0) if RANK else dist.recv(room, 1)
+        assert not room.any()
+        dist.send(tg.ones_like(room), 0) if RANK else dist.recv(fresh := room.clone(), 1)
+        assert RANK or fresh.all()
+
+
+def test_messages_cross_keep_their_order_and_go_by_their_tags():
+    if RANK < 2:
+        other, got = 1 - RANK, [tg.zeros(size) for size in (1, 50_000, 2)]
+        works = [dist.isend(tg.full(x.shape, RANK + 10.0 * n), other, tag=n // 2) for n, x in enumerate(got)]
+        works += [dist.irecv(got[n], other, tag=n // 2) for n in (2, 0, 1)]
+        assert all(work.wait() for work in works[::-1])
+        assert [x.unique().tolist() for x in got] == [[other], [other + 10], [other + 20]]
+
+
+def test_groups_are_freed_when_all_have_dropped_them_and_never_by_the_collector():
+    kept = _group.everyone()
+    communicators = [kept._communicator, kept._copy()._communicator]
+    if RANK:
+        del kept
+    gc.collect()
+    _group.everyone()
+    assert all(communicators)
+    kept = None
+    gc.collect()
+    assert all(communicators)
+    _group.everyone()
+    assert not any(communicators)
+
+
+def test_operations_with_a_root(device, piece_limit):
     x = tg.full((2,), RANK + 1.0, device=device)
     dist.reduce(x, 1, dist.ReduceOp.AVG)
     assert x.tolist() == [RANK + 1.0] * 2
@@ -66,7 +243,7 @@ def test_operations_with_a_root(device):
     assert x.tolist() == [[6, 2, 1][RANK]] * 2
 
 
-def test_gathering_and_scattering_on_all(device):
+def test_gathering_and_scattering_on_all(device, piece_limit):
     listed, joined = [tg.zeros(1, 2, device=device) for _ in range(3)], tg.zeros(3, 2, device=device)
     joined[RANK] = tg.tensor([RANK, 10 * RANK])
     dist.all_gather(listed, joined[RANK : RANK + 1])
@@ -135,6 +312,9 @@ def test_the_sampler_asks_the_group_and_workers_can_be_started():
         (ValueError, "already", dist.init_process_group),
         (TypeError, "AVG does not apply", lambda: dist.all_reduce(tg.tensor(1), dist.ReduceOp.AVG)),
         (TypeError, "BOR does not apply", lambda: dist.all_reduce(tg.ones(1), dist.ReduceOp.BOR)),
+        (TypeError, "MAX does not apply", lambda: dist.all_reduce(tg.tensor(1j), dist.ReduceOp.MAX)),
+        (TypeError, "must be a datetime.timedelta", lambda: dist.barrier(timeout=5)),
+        (ValueError, "tag must be from 0", lambda: dist.send(tg.ones(1), 0, tag=-1)),
         (TypeError, "expected a tensor", lambda: dist.all_reduce(1.0)),
         (ValueError, "has no rank 3", lambda: dist.broadcast(tg.ones(1), 3)),
         (ValueError, "name the other rank", lambda: dist.recv(tg.ones(1))),

@@ -8,7 +8,7 @@ import tapegrad as tg
 import tapegrad.distributed as dist
 from helpers import assert_close
 from tapegrad import nn
-from tapegrad.distributed import _group
+from tapegrad.distributed import _arrays
 from tapegrad.nn.parallel import DistributedDataParallel
 from tapegrad.utils.checkpoint import checkpoint
 
@@ -120,14 +120,14 @@ def test_a_parameter_that_is_thawed_later_is_averaged_too():
 
 def test_large_gradients_are_sent_from_where_they_lie_while_backward_runs(monkeypatch):
     model, events = DistributedDataParallel(nn.Sequential(*(nn.Linear(128, 128, bias=False) for _ in range(3)))), []
-    begin = _group.ProcessGroup._begin
+    all_reduce = _arrays.all_reduce
 
-    def noting(group, what, request, finish=None):
-        if finish:
-            events.append(finish.__self__.flat.data_ptr())
-        return begin(group, what, request, finish)
+    def noting(group, what, array, *rest, **options):
+        if array.dtype == "float32":
+            events.append(array.ctypes.data)
+        return all_reduce(group, what, array, *rest, **options)
 
-    monkeypatch.setattr(_group.ProcessGroup, "_begin", noting)
+    monkeypatch.setattr(_arrays, "all_reduce", noting)
     model.module[0].weight.register_hook(lambda gradient: events.append("the last gradient"))
     model(rows(RANK)).sum().backward()
     first, second, third = (layer.weight.grad.data_ptr() for layer in model.module)

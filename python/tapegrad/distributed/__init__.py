@@ -32,9 +32,10 @@ from ._default import (
     new_group,
 )
 from ._default import GroupMember as group
-from ._group import ProcessGroup, Work
+from ._group import ProcessGroup
 from ._messages import irecv, isend, recv, send
 from ._objects import all_gather_object, broadcast_object_list, gather_object
+from ._work import Work
 from ._world import DistError
 
 # PyTorch's newer names.

@@ -1,23 +1,27 @@
 """Operations on tensors that all of a group's ranks call, in the same order.
 
-Each writes its result in place and records no gradient. With `async_op` it returns a `Work` to wait for.
+Each writes its result in place and records no gradient. With `async_op` it returns a `Work` to wait for. If the
+ranks differ in the operation, or in its size, dtype, op or root, all raise DistError and nothing is written.
 """
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
 
 from .. import _core
 from .._tensor import Tensor
+from . import _arrays
 from ._default import Group, member_of
-from ._group import ProcessGroup, Work, settle
+from ._group import ProcessGroup
 from ._staging import Staged
-from ._world import world
+from ._work import Work, seconds_in, under_way
 
 
 class ReduceOp(enum.Enum):
-    """How the ranks' values are combined. `AVG` needs floats, and the bitwise three refuse them."""
+    """How the ranks' values are combined. `AVG` needs floats, and the bitwise three refuse them.
+
+    `MIN` and `MAX` give NaN where any rank has one.
+    """
 
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
@@ -26,27 +30,16 @@ class ReduceOp(enum.Enum):
 type.__setattr__(ReduceOp, "RedOpType", ReduceOp)
 
 
-_MPI_NAMES = {ReduceOp.AVG: "SUM", ReduceOp.PRODUCT: "PROD"}
 _BITWISE = (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR)
 
 
-def _mpi_op(name: str, op: ReduceOp, dtype: _core.dtype) -> Any:
+def _op_name(name: str, op: ReduceOp, dtype: _core.dtype) -> str:
     if not isinstance(op, ReduceOp):
         raise TypeError(f"{name}: op must be a ReduceOp, but is {op!r}")
-    if op in _BITWISE if dtype.is_floating_point else op is ReduceOp.AVG:
+    refused = _BITWISE if dtype.is_floating_point else (ReduceOp.AVG,)
+    if op in ((*_BITWISE, ReduceOp.MIN, ReduceOp.MAX) if dtype.is_complex else refused):
         raise TypeError(f"{name}: {op} does not apply to {dtype}")
-    if dtype is _core.bool_ and op is ReduceOp.SUM:
-        op = ReduceOp.MAX
-    return getattr(world().mpi, _MPI_NAMES.get(op, op.name))
-
-
-def _reduced(result: Staged, op: ReduceOp, group: ProcessGroup) -> Callable[[], None]:
-    def finish() -> None:
-        if op is ReduceOp.AVG:
-            result.flat.div_(group.size())
-        result.write_back()
-
-    return finish
+    return "MAX" if dtype is _core.bool_ and op is ReduceOp.SUM else op.name
 
 
 def place_of(name: str, group: ProcessGroup, rank: int | None, place: int | None, default: int | None = None) -> int:
@@ -83,23 +76,17 @@ def _shares(name: str, tensors: Sequence[Tensor] | None, one: Staged, group: Pro
     return many
 
 
-def _apart(one: Staged, many: Staged | None) -> Any:
-    """The array to send. MPI forbids it to overlap the one that receives."""
-    return one.array.copy() if many and one.flat._storage_id == many.flat._storage_id else one.array
-
-
 def barrier(
     group: Group = None, async_op: bool = False, device_ids: object = None, timeout: timedelta | None = None
 ) -> Work | None:
     """Waits until every rank has come here, and the group's earlier operations are over."""
     if not (found := member_of(group)):
         return None
-    work = found._begin("barrier", found._communicator.Ibarrier())
-    if timeout:
-        work._seconds = timeout.total_seconds()
-    if not async_op:
-        work.wait()
-        settle(found)
+    seconds = seconds_in(timeout) or found._seconds
+    earlier, work = under_way(found._name), found._begin("barrier")
+    work._seconds = seconds
+    for each in () if async_op else (work, *earlier):
+        each.wait(timeout)
     return _handed(work, async_op)
 
 
@@ -110,19 +97,18 @@ def broadcast(
     if not (found := member_of(group)):
         return None
     root, staged = place_of("broadcast", found, src, group_src), Staged([tensor])
-    request = found._communicator.Ibcast(staged.array, root)
-    return _handed(found._begin("broadcast", request, None if found.rank() == root else staged.write_back), async_op)
+    finish = None if found.rank() == root else staged.write_back
+    return _handed(_arrays.broadcast(found, "broadcast", staged.array, root, finish, staged.dtype), async_op)
 
 
 def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False) -> Work | None:
     """Gives every rank the combination of all their tensors, to the same bits."""
     if not (found := member_of(group)):
         return None
-    staged = Staged([tensor])
-    request = found._communicator.Iallreduce(
-        world().mpi.IN_PLACE, staged.array, _mpi_op("all_reduce", op, tensor.dtype)
+    staged, name = Staged([tensor]), _op_name("all_reduce", op, tensor.dtype)
+    return _handed(
+        _arrays.all_reduce(found, "all_reduce", staged.array, name, staged.write_back, staged.dtype), async_op
     )
-    return _handed(found._begin("all_reduce", request, _reduced(staged, op, found)), async_op)
 
 
 def reduce(
@@ -137,10 +123,8 @@ def reduce(
     if not (found := member_of(group)):
         return None
     root, staged = place_of("reduce", found, dst, group_dst), Staged([tensor])
-    here = found.rank() == root
-    arrays = (world().mpi.IN_PLACE, staged.array) if here else (staged.array, None)
-    request = found._communicator.Ireduce(*arrays, _mpi_op("reduce", op, tensor.dtype), root)
-    return _handed(found._begin("reduce", request, _reduced(staged, op, found) if here else None), async_op)
+    name, finish = _op_name("reduce", op, tensor.dtype), staged.write_back if found.rank() == root else None
+    return _handed(_arrays.reduce(found, "reduce", staged.array, root, name, finish, staged.dtype), async_op)
 
 
 def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: Group = None, async_op: bool = False) -> Work | None:
@@ -149,8 +133,7 @@ def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: Group = None, a
         return None
     one = Staged([tensor])
     many = _shares("all_gather", tensor_list, one, found)
-    request = found._communicator.Iallgather(_apart(one, many), many.array)
-    return _handed(found._begin("all_gather", request, many.write_back), async_op)
+    return _handed(_arrays.all_gather(found, "all_gather", one.array, many.array, many.write_back, one.dtype), async_op)
 
 
 def all_gather_into_tensor(
@@ -175,8 +158,8 @@ def gather(
     if found.rank() != root and gather_list:
         raise ValueError("gather: only the rank that receives may give a gather_list")
     many = _shares("gather", gather_list, one, found) if found.rank() == root else None
-    request = found._communicator.Igather(_apart(one, many), many.array if many else None, root)
-    return _handed(found._begin("gather", request, many.write_back if many else None), async_op)
+    received, finish = (many.array, many.write_back) if many else (None, None)
+    return _handed(_arrays.gather(found, "gather", one.array, received, root, finish, one.dtype), async_op)
 
 
 def scatter(
@@ -193,10 +176,8 @@ def scatter(
     root, one = place_of("scatter", found, src, group_src, 0), Staged([tensor])
     if found.rank() != root and scatter_list:
         raise ValueError("scatter: only the rank that sends may give a scatter_list")
-    sent = _apart(_shares("scatter", scatter_list, one, found), one) if found.rank() == root else None
-    return _handed(
-        found._begin("scatter", found._communicator.Iscatter(sent, one.array, root), one.write_back), async_op
-    )
+    sent = _shares("scatter", scatter_list, one, found).array if found.rank() == root else None
+    return _handed(_arrays.scatter(found, "scatter", sent, one.array, root, one.write_back, one.dtype), async_op)
 
 
 def reduce_scatter(
@@ -206,9 +187,9 @@ def reduce_scatter(
     if not (found := member_of(group)):
         return None
     one = Staged([output])
-    sent = _apart(_shares("reduce_scatter", input_list, one, found), one)
-    request = found._communicator.Ireduce_scatter_block(sent, one.array, _mpi_op("reduce_scatter", op, output.dtype))
-    return _handed(found._begin("reduce_scatter", request, _reduced(one, op, found)), async_op)
+    sent, name = _shares("reduce_scatter", input_list, one, found).array, _op_name("reduce_scatter", op, output.dtype)
+    work = _arrays.reduce_scatter(found, "reduce_scatter", sent, one.array, name, one.write_back, one.dtype)
+    return _handed(work, async_op)
 
 
 def reduce_scatter_tensor(

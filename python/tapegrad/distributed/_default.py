@@ -1,16 +1,16 @@
 """The default group: starting it, asking about it, and making smaller ones."""
 
 import importlib.util
+import operator
 import os
 from collections.abc import Sequence
 from datetime import timedelta
 
 from .._tensor.arguments import refuse
-from ._group import ProcessGroup, everyone, settle
+from ._group import ProcessGroup, everyone
 from ._launcher import launch
+from ._work import seconds_in
 from ._world import world
-
-_DEFAULT_TIMEOUT = timedelta(minutes=30)
 
 
 class GroupMember:
@@ -64,7 +64,8 @@ def init_process_group(
     """Joins the ranks that mpiexec or srun started. Without a launcher, the group is this process alone.
 
     From here on an uncaught error on any rank ends them all, and so does a wait of more than `timeout`, by default
-    30 minutes. Unless a number of threads was chosen, each rank takes its share of its machine's cores.
+    TAPEGRAD_MPI_TIMEOUT or 30 minutes. Unless a number of threads was chosen, each rank takes its share of its
+    machine's cores.
     """
     if is_initialized():
         raise ValueError("init_process_group: the default process group has been initialized already")
@@ -72,7 +73,7 @@ def init_process_group(
     refuse("init_process_group", store=store, pg_options=pg_options, init_method=init_method not in (None, "env://"))
     if world_size == -1 and not launch() and os.environ.get("WORLD_SIZE", "").isdecimal():
         world_size = int(os.environ["WORLD_SIZE"])
-    job = world()
+    job = world(seconds := seconds_in(timeout))
     if world_size not in (-1, job.size):
         raise ValueError(
             f"init_process_group: {world_size} ranks are expected, but MPI has {job.size}. "
@@ -80,7 +81,7 @@ def init_process_group(
         )
     if rank not in (-1, job.rank):
         raise ValueError(f"init_process_group: rank is {rank}, but the launcher made this process rank {job.rank}")
-    GroupMember.WORLD = everyone((timeout or _DEFAULT_TIMEOUT).total_seconds())
+    GroupMember.WORLD = everyone(seconds, eager=False, what="init_process_group")
 
 
 def member_of(group: Group) -> ProcessGroup | None:
@@ -137,15 +138,8 @@ def new_group(
     _check_backend("new_group", backend)
     whole = member_of(None)
     assert whole is not None
-    members = whole._ranks if ranks is None else sorted(ranks)
+    members = whole._ranks if ranks is None else sorted(map(operator.index, ranks))
     if len(set(members)) != len(members) or not set(members) <= set(whole._ranks):
         raise ValueError(f"new_group: expected distinct ranks from 0 to {whole.size() - 1}, but got {members}")
-    # Split cannot be polled, so all must be known to have come.
-    whole._begin("new_group", whole._communicator.Ibarrier())
-    settle(whole)
-    job = world()
-    communicator = whole._communicator.Split(0 if job.rank in members else job.mpi.UNDEFINED, job.rank)
-    if job.rank not in members:
-        return GroupMember.NON_GROUP_MEMBER
-    name = (whole._name, job.begun[whole._name])
-    return ProcessGroup(communicator, members, name, (timeout or _DEFAULT_TIMEOUT).total_seconds())
+    group = whole._subgroup("new_group", members, seconds_in(timeout) or world().timeout, eager=False)
+    return group or GroupMember.NON_GROUP_MEMBER

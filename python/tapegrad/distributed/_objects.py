@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from . import _arrays
 from ._collectives import place_of
 from ._default import Group, member_of
 from ._group import ProcessGroup
 
 
 def gathered(group: ProcessGroup, value: Any, what: str) -> list[Any]:
-    """Every rank's value. `what` names the occasion, should a rank not come."""
-    mine, sizes = np.frombuffer(pickle.dumps(value), np.uint8), np.empty(group.size(), np.int64)
-    group._begin(what, group._communicator.Iallgather(np.array([mine.size], np.int64), sizes)).wait()
+    """Every rank's value. `what` names the occasion, and must be the same on all."""
+    mine = np.frombuffer(pickle.dumps(value), np.uint8)
+    (meeting := group._begin(what, number=mine.size)).wait()
+    sizes = meeting._handshake.cards["number"]
     joined = np.empty(sizes.sum(), np.uint8)
-    group._begin(what, group._communicator.Iallgatherv(mine, (joined, sizes.tolist()))).wait()
-    return [pickle.loads(part.data) for part in np.split(joined, sizes.cumsum()[:-1])]
+    parts = np.split(joined, sizes.cumsum()[:-1])
+    if joined.size <= _arrays.PIECE_BYTES:
+        group._begin(what, "pickles", lambda: [group._communicator.Iallgatherv(mine, (joined, sizes.tolist()))]).wait()
+    else:
+        parts[group.rank()][:] = mine
+        for root, part in enumerate(parts):
+            _arrays.broadcast(group, what, part, root).wait()
+    return [pickle.loads(part.data) for part in parts]
 
 
 def _check_length(name: str, given: list[Any] | None, length: int) -> list[Any]:
@@ -40,9 +48,9 @@ def gather_object(
 ) -> None:
     """Fills the list of rank `dst`, by default 0, with each rank's object."""
     if found := member_of(group):
-        here = found.rank() == place_of("gather_object", found, dst, group_dst, 0)
-        target = _check_length("gather_object", object_gather_list, found.size()) if here else []
-        target[:] = gathered(found, obj, "gather_object")
+        root = place_of("gather_object", found, dst, group_dst, 0)
+        target = _check_length("gather_object", object_gather_list, found.size()) if found.rank() == root else []
+        target[:] = gathered(found, obj, f"gather_object (to rank {found._ranks[root]})")
 
 
 def broadcast_object_list(
@@ -55,6 +63,7 @@ def broadcast_object_list(
     """Fills every rank's list with the objects of rank `src`, by default 0. `device` is only a hint."""
     if found := member_of(group):
         root = place_of("broadcast_object_list", found, src, group_src, 0)
-        objects = gathered(found, object_list if found.rank() == root else None, "broadcast_object_list")[root]
+        what = f"broadcast_object_list (a list of {len(object_list)}, from rank {found._ranks[root]})"
+        objects = gathered(found, object_list if found.rank() == root else None, what)[root]
         if found.rank() != root:
-            _check_length("broadcast_object_list", object_list, len(objects))[:] = objects
+            object_list[:] = objects

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from .. import _core
 from .._tensor import Tensor
 from .._tensor.backward import after_backward
+from . import _arrays
 from ._group import ProcessGroup, Work
 from ._objects import gathered
 from ._staging import Staged
-from ._world import world
 
 BUCKET_BYTES = 4 << 20
 # Below this, a message of its own costs a tensor more than being copied into one with others.
@@ -65,7 +65,7 @@ def broadcast_values(group: ProcessGroup, tensors: Iterable[Tensor]) -> None:
     for bucket in buckets_of(listed, BUCKET_BYTES, large_alone=False):
         mine = Staged([listed[position] for position in bucket])
         theirs = mine.flat if group.rank() == 0 else mine.flat.clone()
-        group._begin("the broadcast of the model", group._communicator.Ibcast(theirs.numpy(), 0)).wait()
+        _arrays.broadcast(group, "the broadcast of the model", theirs.numpy(), 0).wait()
         if group.rank():
             for tensor, old, new in zip(mine.tensors, mine.pieces(mine.flat), mine.pieces(theirs), strict=True):
                 if not np.array_equal(_bytes(old), _bytes(new)):
@@ -147,8 +147,8 @@ class Reducer:
         staged = Staged(gradients)
         if self._divisor != 1:
             staged.flat.div_(self._divisor)
-        request = self._group._communicator.Iallreduce(world().mpi.IN_PLACE, staged.array)
-        self._travelling.append(self._group._begin("the sum of the gradients", request, staged.write_back))
+        work = _arrays.all_reduce(self._group, "the sum of the gradients", staged.array, finish=staged.write_back)
+        self._travelling.append(work)
         self._sent.update(bucket)
 
     def finish(self) -> None:
@@ -157,8 +157,7 @@ class Reducer:
         while self._waiting:
             self._send(self._waiting.popleft())
         present = np.array([each.grad is not None for each in self._parameters], np.uint8)
-        request = self._group._communicator.Iallreduce(world().mpi.IN_PLACE, present, world().mpi.MAX)
-        for work in (*self._travelling, self._group._begin("the sum of the gradients", request)):
+        for work in (*self._travelling, _arrays.all_reduce(self._group, "the sum of the gradients", present, "MAX")):
             work.wait()
         for position, gradient in self._stand_ins.items():
             if present[position]:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from .. import _core
 from .._tensor import Tensor
 
-# MPI has no portable 16-bit floats, and no arithmetic on bool. Each of these holds the other's values exactly.
-_CARRIERS = {_core.float16: _core.float32, _core.bfloat16: _core.float32, _core.bool_: _core.uint8}
+# MPI has no portable narrow floats, and no arithmetic on bool. Each of these holds the other's values exactly.
+_NARROW = (_core.float16, _core.bfloat16, _core.float8_e4m3fn, _core.float8_e5m2)
+_CARRIERS = dict.fromkeys(_NARROW, _core.float32) | {_core.bool_: _core.uint8}
 
 
 class Staged:
@@ -26,6 +27,7 @@ class Staged:
         flat = rows[0].contiguous() if len(rows) == 1 else _core.cat([row.to(first.device) for row in rows], 0)
         self.flat = _core.to(flat, _CARRIERS.get(first.dtype, first.dtype), None)
         self.array: NDArray[Any] = self.flat.numpy()
+        self.dtype: str = first.dtype._name
         self.is_a_copy = len(rows) > 1 or self.flat._storage_id != first._storage_id
 
     def pieces(self, flat: Tensor) -> list[Tensor]:

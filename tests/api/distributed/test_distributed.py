@@ -97,6 +97,56 @@ def test_a_rank_that_fails_or_leaves_ends_the_job(ending, message):
 
 
 @pytest.mark.slow
+def test_the_default_group_is_not_made_again_with_a_rank_that_is_late_or_has_left():
+    code = """
+        from datetime import timedelta
+        from pytest import raises
+
+        rank, pair = dist.get_rank(), dist.new_group()
+        dist.destroy_process_group()
+        if rank:
+            pair._begin("the end").wait()
+            sys.exit()
+        with raises(dist.DistError, match="has waited 0.1 s in init_process_group"):
+            dist.init_process_group(timeout=timedelta(seconds=0.1))
+        pair._begin("the end").wait()
+        with raises(dist.DistError, match="rank 1 has ended, while rank 0 waits for it in init_process_group"):
+            dist.init_process_group()
+        raise KeyError("as expected")
+    """
+    assert "KeyError: 'as expected'" in on_two(code, check=False).stderr
+
+
+@pytest.mark.slow
+def test_joining_gives_up_in_time_on_a_rank_that_never_comes():
+    join = "import datetime, tapegrad as tg; tg.distributed.init_process_group(timeout=datetime.timedelta(seconds=0.5))"
+    result = run([1, "-c", join], [1, "-c", "pass"], check=False)
+    assert result.returncode and "waited 0.5 s for the other ranks to start" in result.stderr
+
+
+@pytest.mark.parametrize("timeout", ["0", "soon", "nan"])
+def test_a_timeout_that_is_no_number_of_seconds_is_refused(timeout, monkeypatch):
+    monkeypatch.setenv("TAPEGRAD_MPI_TIMEOUT", timeout)
+    with pytest.raises(ValueError, match="TAPEGRAD_MPI_TIMEOUT must be a number of seconds"):
+        dist.init_process_group()
+
+
+@pytest.mark.slow
+def test_replicas_that_are_out_of_step_raise_on_both_ranks():
+    code = """
+        from pytest import raises
+
+        model = tg.nn.parallel.DistributedDataParallel(tg.nn.BatchNorm1d(2))
+        loss = model(tg.eye(2)).sum()
+        with raises(dist.DistError, match="rank 0 is in the broadcast of the model.*rank 1 is in the sum of the grad"):
+            loss.backward() if dist.get_rank() else model(tg.eye(2))
+        dist.barrier()
+        raise KeyError("as expected")
+    """
+    assert "KeyError: 'as expected'" in on_two(code, check=False).stderr
+
+
+@pytest.mark.slow
 def test_joining_divides_the_threads():
     code = """
         import tapegrad as tg

@@ -20,8 +20,6 @@ from ...distributed._replicas import Reducer, broadcast_values, first_difference
 from ...distributed._world import world
 
 _T = TypeVar("_T")
-# A rank that keeps the others waiting so long within a step has hung.
-_STEP_SECONDS = 30 * 60
 _CHUNK_BYTES = 16 << 20
 
 
@@ -41,7 +39,7 @@ class ProcessGroup:
         if launched:
             job = world()
             self.rank, self.size, self.local_rank, self.local_size = job.rank, job.size, job.local_rank, job.local_size
-            self._in_step, self._patient = everyone(_STEP_SECONDS), everyone()
+            self._in_step, self._patient = everyone(), everyone(math.inf)
         # The one that logs and saves.
         self.leads = self.rank == 0
         # Which of a list of parts are this rank's.
