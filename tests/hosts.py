@@ -1,6 +1,6 @@
 """Several hosts on one Linux machine: network namespaces on a switch of their own, each with its own folder and core.
 
-It needs root and iproute2. TAPEGRAD_TEST_OPEN_MPI names the prefix of an Open MPI 5 to use in place of MPICH.
+It needs root and iproute2.
 """
 
 import contextlib
@@ -16,6 +16,12 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+# The prefix of an Open MPI 5 for every test to use in place of MPICH.
+CHOSEN_OPEN_MPI = os.environ.get("TAPEGRAD_TEST_OPEN_MPI") or None
+_INSTALLED = Path(__file__).parents[1] / ".openmpi"
+# For what compares the two: that, or the one of .ci/install.
+OPEN_MPI = CHOSEN_OPEN_MPI or (str(_INSTALLED) if _INSTALLED.exists() else None)
+MPICH = shutil.which("mpiexec", path=sysconfig.get_path("scripts"))
 # Hosts reach nothing but each other, so every set of them can have the same addresses.
 SUBNET = "10.0.0"
 # It acts when its input closes, and so even if its parent is killed.
@@ -81,6 +87,8 @@ class Hosts:
             raise Unavailable("only Linux has network namespaces")
         if missing := [tool for tool in ("ip", "tc", "unshare", "taskset") if not shutil.which(tool)]:
             raise Unavailable(f"{' and '.join(missing)} must be installed, from iproute2 and util-linux")
+        if not (MPICH or CHOSEN_OPEN_MPI):
+            raise Unavailable("this Python has no MPICH: pip install mpich")
         with contextlib.ExitStack() as stack:
             self._root = Path(tempfile.mkdtemp(prefix="hosts-"))
             switch, names = f"tapegrad-{secrets.token_hex(4)}", "abcdefgh"[: self._count]
@@ -144,25 +152,25 @@ exec sh -c "$*" """,
         for host in self:
             (host.folder / name).write_text(text, encoding="utf-8")
 
-    def _mpiexec(self, names):
+    def _mpiexec(self, names, prefix):
         """The launcher's words, and its variables."""
         ssh, listed = f"{self._root}/ssh", ",".join(names)
-        if prefix := os.environ.get("TAPEGRAD_TEST_OPEN_MPI"):
+        if prefix:
             words = f"{prefix}/bin/mpiexec --allow-run-as-root -n {len(names)} --host {listed} --bind-to none"
             words += (
                 f" --prtemca plm_ssh_agent {ssh} --prtemca plm_ssh_no_tree_spawn 1 --mca pml ob1 --mca btl tcp,self"
             )
             return words.split(), {"MPI4PY_LIBMPI": f"{prefix}/lib/libmpi.so"}
-        words = f"{sysconfig.get_path('scripts')}/mpiexec -launcher ssh -launcher-exec {ssh} -hosts {listed} -ppn 1"
+        words = f"{MPICH} -launcher ssh -launcher-exec {ssh} -hosts {listed} -ppn 1"
         return words.split(), {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
 
-    def start(self, *arguments, on=None, **variables):
+    def start(self, *arguments, on=None, open_mpi=CHOSEN_OPEN_MPI, **variables):
         """Runs Python with these arguments as one rank on each host, or on those named, from the first of them.
 
-        On one host it is a plain process.
+        On one host it is a plain process. Without the prefix of an Open MPI, the launcher is MPICH's.
         """
         names = list(on or (host.name for host in self))
-        launcher, needed = self._mpiexec(names) if len(names) > 1 else ([], {})
+        launcher, needed = self._mpiexec(names, open_mpi) if len(names) > 1 else ([], {})
         own = {"OMP_NUM_THREADS": "1", "TAPEGRAD_CACHE": f"{self._root}/home/.cache"}
         command = shlex.join(["exec", *launcher, sys.executable, *map(str, arguments)])
         return subprocess.Popen(

@@ -5,21 +5,21 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
 import pytest
 
-OPEN_MPI = os.environ.get("TAPEGRAD_TEST_OPEN_MPI")
+from hosts import CHOSEN_OPEN_MPI as OPEN_MPI
+from hosts import MPICH
+
 ON_RANKS = Path(__file__).with_name("ranks")
 
 
 def mpiexec():
-    """TAPEGRAD_TEST_OPEN_MPI names the prefix of an Open MPI to use."""
     if OPEN_MPI:
         return f"{OPEN_MPI}/bin/mpiexec"
-    found = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+    found = MPICH or shutil.which("mpiexec")
     if not (found and importlib.util.find_spec("mpi4py")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need mpi4py and an mpiexec")
     return found

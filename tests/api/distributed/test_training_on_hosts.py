@@ -13,7 +13,7 @@ import pytest
 
 import tapegrad as tg
 from checkpoint_helpers import split
-from hosts import Hosts, Unavailable
+from hosts import MPICH, OPEN_MPI, Hosts, Unavailable
 from mpi_helpers import ON_RANKS, finish, mpiexec
 from runs import metrics, outcome
 
@@ -40,7 +40,7 @@ def furnished(count):
         try:
             hosts = stack.enter_context(Hosts(count))
         except Unavailable as reason:
-            pytest.skip(f"Network namespaces cannot be made here: {reason}")
+            pytest.skip(f"Hosts cannot be made here: {reason}")
         hosts.write("text.txt", " ".join(topics["assignment"].split())[:6000])
         hosts.write("tiny.toml", SETTINGS)
         yield hosts
@@ -128,6 +128,24 @@ def test_the_link_carries_what_the_gradients_need_and_little_else(unbroken):
     # it sends its half of the optimizer's two moments.
     for count in unbroken[1].traffic():
         assert STEPS * model < count < 1.1 * (STEPS + 3) * model
+
+
+@pytest.mark.parametrize("name", ["MPICH", "Open MPI"])
+def test_a_sum_loads_four_links_alike(name):
+    """A binomial tree, which Open MPI would choose, has two hosts carry twice what the others do, and in turns."""
+    if not (MPICH if name == "MPICH" else OPEN_MPI):
+        pytest.skip(f"This needs {name}, which .ci/run installs")
+    code = """if True:
+        import tapegrad as tg, tapegrad.distributed as dist
+        dist.init_process_group()
+        from mpi4py import MPI
+        dist.all_reduce(x := tg.full((2_000_000,), 10.0 ** dist.get_rank()))
+        assert (x == 1111).all() and MPI.get_vendor()[0] == %r
+    """
+    with furnished(4) as hosts:
+        succeeds(hosts.start("-c", code % name, open_mpi=None if name == "MPICH" else OPEN_MPI), hosts)
+        for host in hosts:
+            assert all(1.5 * 8e6 < count < 1.65 * 8e6 for count in host.traffic()), host.traffic()
 
 
 def test_a_killed_host_ends_the_job_and_other_numbers_of_hosts_go_on_with_it(hosts, unbroken):
