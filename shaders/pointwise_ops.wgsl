@@ -1,10 +1,14 @@
 // The elementary steps of rust/kernels/src/pointwise/trace.rs, as `float_NAME` and `int_NAME`. Every other pointwise
 // op is generated from them.
 
+// Under fast math, which Metal always has, a comparison of NaN or infinity may give anything. So those go by their bits.
+fn both_finite(a: f32, b: f32) -> bool { return is_finite(a) && is_finite(b); }
 fn ordered(a: f32, b: f32) -> bool { return !is_nan(a) && !is_nan(b); }
+// -1 for minus infinity, 1 for infinity, and 0 for all between.
+fn end_of(a: f32) -> i32 { return select((bitcast<i32>(a) >> 31u) | 1, 0, is_finite(a)); }
 
 fn float_neg(a: f32) -> f32 { return from_bits(bitcast<u32>(a) ^ 0x80000000u); }
-fn float_abs(a: f32) -> f32 { return abs(a); }
+fn float_abs(a: f32) -> f32 { return from_bits(bitcast<u32>(a) & 0x7fffffffu); }
 fn float_sqrt(a: f32) -> f32 { return select(sqrt(a), not_a_number(), a < 0.0); }
 fn float_exp(a: f32) -> f32 { return select(safe_exp(a), infinity(), a > 88.73); }
 fn float_log(a: f32) -> f32 { return safe_log(a); }
@@ -26,9 +30,9 @@ fn float_pow(a: f32, b: f32) -> f32 { return safe_pow(a, b); }
 fn float_fmod(a: f32, b: f32) -> f32 { return exact_remainder(a, b); }
 fn float_exact_div(a: f32, b: f32) -> f32 { return round(a / b); }
 fn float_isnan(a: f32) -> bool { return is_nan(a); }
-fn float_eq(a: f32, b: f32) -> bool { return ordered(a, b) && a == b; }
-fn float_lt(a: f32, b: f32) -> bool { return ordered(a, b) && a < b; }
-fn float_le(a: f32, b: f32) -> bool { return ordered(a, b) && a <= b; }
+fn float_eq(a: f32, b: f32) -> bool { return select(ordered(a, b) && end_of(a) == end_of(b), a == b, both_finite(a, b)); }
+fn float_lt(a: f32, b: f32) -> bool { return select(ordered(a, b) && end_of(a) < end_of(b), a < b, both_finite(a, b)); }
+fn float_le(a: f32, b: f32) -> bool { return select(ordered(a, b) && end_of(a) <= end_of(b), a <= b, both_finite(a, b)); }
 
 fn int_neg(a: i32) -> i32 { return -a; }
 fn int_abs(a: i32) -> i32 { return abs(a); }

@@ -10,9 +10,9 @@ from .._support.cache_folder import cache_folder
 from .._support.files import write_text
 from .check import run
 from .families import ADAMW, SMALL_GPT
-from .traps import ERROR_FLAG, LARGE_ARGUMENTS, NAN_SPREADS
+from .traps import BAD_STEPS, ERROR_FLAG, LARGE_ARGUMENTS
 
-QUICK = [SMALL_GPT, ADAMW, LARGE_ARGUMENTS, NAN_SPREADS, ERROR_FLAG]
+QUICK = [SMALL_GPT, ADAMW, LARGE_ARGUMENTS, BAD_STEPS, ERROR_FLAG]
 
 # For when the cache cannot be written.
 _passed: set[str] = set()
@@ -47,7 +47,8 @@ def objection(device: _core.device) -> str | None:
         return None
     for check in QUICK:
         if not (outcome := run(check, device)).passed:
-            fault = "could not run a check" if outcome.raised else "computes wrongly"
+            is_wrong = outcome.raised is None or outcome.raised.startswith(AssertionError.__name__)
+            fault = "computes wrongly" if is_wrong else "could not run a check"
             return (
                 f"{device} ({', '.join(filter(None, (name, backend, driver)))}) {fault}: {check.name}: {outcome}. "
                 "Use the CPU (--device cpu), or update the GPU's driver. "
