@@ -29,7 +29,10 @@ jobs:
           - { target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm, backend: vulkan }
           - { target: aarch64-apple-darwin, runner: macos-15, backend: metal }
           # With no GPU, DX12's adapter is WARP, its software one.
-          - { target: x86_64-pc-windows-msvc, runner: windows-2025, backend: dx12 }
+          - target: x86_64-pc-windows-msvc
+            runner: windows-2025
+            backend: dx12
+            features: --features static-dxc
     steps:
       - uses: actions/checkout@v6
         with:
@@ -37,12 +40,15 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      # DXC is C++, and Python brings no runtime for that: without this, the import would need Microsoft's installed.
+      - if: runner.os == 'Windows'
+        run: echo "RUSTFLAGS=-C target-feature=+crt-static" >> "$GITHUB_ENV"
       - uses: PyO3/maturin-action@v1
         with:
           target: ${{ matrix.target }}
           rust-toolchain: stable
           manylinux: "2_28"
-          args: --release --out dist
+          args: --release --out dist ${{ matrix.features }}
       - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.target }}
