@@ -167,6 +167,12 @@ def test_logcumsumexp_spans_any_range(device):
     assert_close(tg.autograd.grad(found[2:].sum(), x)[0], [0, 0, 1.5, 0.5, 1], 1e-4)
 
 
+def test_logcumsumexp_rounds_a_large_result_once(device):
+    x = tg.full((100,), 10000.0)
+    assert x.to(device).logcumsumexp(0).tolist() == tg.tensor([10000 + math.log(n) for n in range(1, 101)]).tolist()
+    assert tg.tensor([0, INF, 0, NAN, 0], device=device).logcumsumexp(0).nan_to_num(-1, 1).tolist() == [0, 1, 1, -1, -1]
+
+
 def test_histograms(device):
     x = tg.tensor([1, NAN, 2, 2, 4, INF], device=device)
     assert x.histc(3, 1, 4).tolist() == [1, 2, 1]

@@ -118,6 +118,15 @@ def test_geqrf_holds_the_factors_of_qr(rng):
     assert_near(tg.ormqr(packed, tau, b, left=False, transpose=True), b @ Q.mH)
 
 
+def test_reflections_that_are_far_from_orthogonal_lose_nothing(device, rng):
+    a, tau = (rng.uniform(-2, 2, shape).astype(np.float32) for shape in ((8, 8), 8))
+    vectors = (np.tril(a, -1) + np.eye(8)).T
+    wanted = np.linalg.multi_dot([np.eye(8) - t * np.outer(v, v) for t, v in zip(tau, vectors, strict=True)])
+    a, tau = tg.tensor(a, device=device), tg.tensor(tau, device=device)
+    assert_near(linalg.householder_product(a, tau), wanted, 2e-7)
+    assert_near(tg.ormqr(a, tau, tg.eye(8, device=device)), wanted, 2e-7)
+
+
 def test_one_bad_matrix_is_named_and_leaves_the_others_their_results(device):
     a = tg.tensor([[[4.0, 0.0], [0.0, 1.0]], [[1.0, 2.0], [2.0, 4.0]]], device=device)
     for found, first in [

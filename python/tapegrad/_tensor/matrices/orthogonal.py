@@ -57,15 +57,20 @@ def geqrf(A: Tensor) -> Geqrf:
     return Geqrf(*recorded("geqrf", [A], results, [], no_gradient("geqrf has no gradient: use linalg.qr")))
 
 
+def _in_double(name: str, x: Tensor, device: _core.device) -> Tensor:
+    """Terms cancel where the reflections are far from orthogonal. Solving would leave a GPU anyway."""
+    if x.device != device:
+        raise RuntimeError(f"{name}: expected one device, but got {device}, {x.device}")
+    return (x.cpu() if modes.kind_of(device) == "gpu" else x).to(_core.promote_types(x.dtype, _core.float64))
+
+
 def _reflections(name: str, A: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
-    """V and W, perhaps in a wider dtype, for which the product of the reflections is I - V @ W."""
+    """V and W, in double precision and never on a GPU, for which the product of the reflections is I - V @ W."""
     check(name, A)
     check_dtypes(name, A, tau)
     if tau.ndim != A.ndim - 1 or tau._shape[:-1] != A._shape[:-2] or tau.size(-1) > min(A._shape[-2:]):
         raise RuntimeError(f"{name}: expected at most one tau for each reflector of {A._shape}, but got {tau._shape}")
-    if modes.kind_of(A.device) != "gpu":
-        # The terms cancel where the reflections are far from orthogonal.
-        A, tau = (each.to(_core.promote_types(each.dtype, _core.float64)) for each in (A, tau))
+    A, tau = _in_double(name, A, A.device), _in_double(name, tau, A.device)
     k = tau.size(-1)
     V = A[..., :k].tril(-1) + identity(A, A.size(-2), k)
     scaled = tau.unsqueeze(-1) * V.mH
@@ -79,12 +84,12 @@ def householder_product(A: Tensor, tau: Tensor, *, out: Out = None) -> Tensor:
     m, n = A._shape[-2:]
     if m < n:
         raise RuntimeError(f"linalg.householder_product: expected no more columns than rows, but got {A._shape}")
-    return (identity(V, m, n) - product(V, W[..., :n])).to(A.dtype)
+    return (identity(V, m, n) - product(V, W[..., :n])).to(A.device, A.dtype)
 
 
 def ormqr(A: Tensor, tau: Tensor, B: Tensor, left: bool, adjoint: bool) -> Tensor:
     check_system("ormqr", A, B, left, square=False)
     V, W = _reflections("ormqr", A, tau)
     V, W = (W.mH, V.mH) if adjoint else (V, W)
-    wide = B.to(V.dtype)
-    return (wide - (product(V, product(W, wide)) if left else product(wide, V, W))).to(B.dtype)
+    wide = _in_double("ormqr", B, A.device)
+    return (wide - (product(V, product(W, wide)) if left else product(wide, V, W))).to(B.device, B.dtype)

@@ -37,21 +37,27 @@ def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
     return products.to(typed.dtype) if dtype or typed.dtype.is_floating_point else products
 
 
-def _paired_log_sums(rows: Tensor) -> Tensor:
-    """Along the last dimension. Those of the pairs give every other one, so the work is linear."""
+def _paired_log_sums(rows: Tensor, tops: Tensor) -> Tensor:
+    """Along the last dimension. Those of the pairs give every other one, so the work is linear.
+
+    Each element, and each result, is less its top.
+    """
     size = rows.size(-1)
     if size < 2:
         return rows.clone()
-    odd = _paired_log_sums(rows[..., :-1:2].logaddexp(rows[..., 1::2]))
-    even = _core.cat([rows[..., :1], odd[..., : (size - 1) // 2].logaddexp(rows[..., 2::2])], -1)
+    drops = tops[..., :-1] - tops[..., 1:]
+    odd = _paired_log_sums((rows[..., :-1:2] + drops[..., ::2]).logaddexp(rows[..., 1::2]), tops[..., 1::2])
+    later = (odd[..., : (size - 1) // 2] + drops[..., 1::2]).logaddexp(rows[..., 2::2])
+    even = _core.cat([rows[..., :1], later], -1)
     woven = _core.cat([even[..., : size // 2, None], odd[..., None]], -1).flatten(-2)
     return _core.cat([woven, even[..., -1:]], -1) if size % 2 else woven
 
 
 def _log_sums(rows: Tensor) -> Tensor:
-    """A CPU adds up in float64, so that each is rounded once."""
-    is_widened = rows.is_cpu and rows.dtype is _core.float32
-    return _paired_log_sums(rows.double()).float() if is_widened else _paired_log_sums(rows)
+    """The largest so far is set aside and added last, so that a large result is rounded once."""
+    tops = _core.scan(rows.detach(), "amax", -1)
+    tops = where(tops.isfinite(), tops, 0)
+    return _paired_log_sums(rows - tops, tops) + tops
 
 
 def _log_sums_gradient(saved: list[Tensor], grads: list[Tensor], needs: list[bool]) -> list[Tensor | None]:
