@@ -9,6 +9,7 @@ import tapegrad as tg
 from tapegrad import _core, nn, optim
 from tapegrad.nn import functional as F
 from tapegrad.optim import lr_scheduler, swa_utils
+from tapegrad.optim._muon_with_adamw import MuonWithAdamW
 
 
 class InPlace(optim.Optimizer):
@@ -49,6 +50,7 @@ OPTIMIZERS = {name: getattr(optim, name) for name in optim.__all__ if name[0].is
 OPTIMIZERS = {name: make for name, make in OPTIMIZERS.items() if name not in ("Optimizer", "LBFGS")} | {
     "SGD": lambda params: optim.SGD(params, 0.1, momentum=0.9, dampening=0.5),
     "AMSGrad": lambda params: optim.AdamW(params, amsgrad=True),
+    "the trainer's Muon": lambda params: MuonWithAdamW(optim.Muon(params).param_groups, (0.9, 0.95)),
     "in place": InPlace,
     "out of place": OutOfPlace,
 }
@@ -197,6 +199,66 @@ def test_what_is_built_after_the_error_is_sound(gpu):
     with pytest.raises(IndexError):
         table.tolist()
     assert (table.tolist(), old.tolist(), old.mul_(3).tolist()) == ([6] * 4, [1] * 4, [3] * 4)
+
+
+DOUBLE = """
+@group(0) @binding(0) var<storage, read_write> x: array<f32>;
+@compute @workgroup_size(4)
+fn twice(@builtin(local_invocation_index) at: u32) { x[at] *= 2.0; }"""
+
+EDITS = {
+    "copy_": lambda x, at: x.copy_(tg.zeros(2, 2)),
+    "a slice": lambda x, at: x[:, 0].zero_(),
+    "out=": lambda x, at: tg.mm(x, x, out=x.view(2, 2)),
+    "addmm_": lambda x, at: x.addmm_(x.clone(), x.clone()),
+    "normal_": lambda x, at: x.normal_(),
+    "dropout": lambda x, at: F.dropout(x, inplace=True),
+    "cumsum_": lambda x, at: x.cumsum_(0),
+    "tril_": lambda x, at: x.tril_(),
+    "by a mask": lambda x, at: x.__setitem__(x > 0, 5),
+    "by an index": lambda x, at: x.__setitem__(at, 5),
+    "index_add_": lambda x, at: x.index_add_(0, at, x.clone()),
+    "scatter_": lambda x, at: x.scatter_(0, at[None], 5),
+    "max_norm": lambda x, at: F.embedding(at, x, max_norm=0.5),
+    "_foreach_mul_": lambda x, at: tg._foreach_mul_([x], 3),
+    "a user's kernel": lambda x, at: tg.gpu.Kernel(DOUBLE)(4, x=x),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_no_kind_of_edit_reaches_an_older_tensor(name, gpu):
+    old, at = tg.ones(2, 2, device=gpu), tg.tensor([1, 0], device=gpu)
+    fail(gpu)
+    with pytest.raises(IndexError):
+        EDITS[name](old, at)
+        tg.gpu.synchronize()
+    assert old.tolist() == [[1, 1], [1, 1]]
+    # The same edit goes through after a check that passes.
+    old[at]
+    EDITS[name](old, at)
+    assert old.tolist() != [[1, 1], [1, 1]]
+
+
+NORMS = {
+    "images": lambda: nn.BatchNorm2d(3),
+    "a plain average": lambda: nn.BatchNorm2d(3, momentum=None),
+    "bfloat16": lambda: nn.BatchNorm2d(3, dtype=tg.bfloat16),
+    "instances": lambda: nn.InstanceNorm2d(3, affine=True, track_running_stats=True),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_running_statistics_stop_at_the_error(name, gpu):
+    norm = NORMS[name]().to(gpu)
+    images = tg.arange(96, device=gpu).view(2, 3, 4, 4).to(norm.weight.dtype)
+    expected = copy.deepcopy(norm)
+    expected(images)
+    norm(images)
+    fail(gpu)
+    norm(images * 3)
+    with pytest.raises(IndexError):
+        tg.gpu.synchronize()
+    assert plain(norm.state_dict()) == plain(expected.state_dict()) != plain(NORMS[name]().state_dict())
 
 
 def test_a_replaced_buffer_goes_back_but_a_cache_does_not(gpu):

@@ -4,7 +4,7 @@ mod interface;
 
 use super::launch::ELEMENT_COST;
 use crate::array::{Array, Layout, gpu_size};
-use crate::device::gpu::{Binding, Dispatch, Limits, PipelineSource, Status, UNIFORM_BYTES};
+use crate::device::gpu::{Binding, Dispatch, Gpu, Limits, PipelineSource, Status, UNIFORM_BYTES};
 use crate::device::lock;
 use crate::{DType, Result, Scalar, profile};
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ impl CustomShader {
             return Ok(());
         }
         storages.iter().zip(arrays).try_for_each(|(storage, array)| check(entry, storage, array, &gpu.limits))?;
-        let copies = self.stand_ins(arrays, &gpu.limits)?;
+        let copies = self.stand_ins(arrays, gpu)?;
 
         let binding = |((storage, array), copy): ((&Storage, _), _)| {
             let array: &Array = Option::as_ref(copy).unwrap_or(array);
@@ -85,13 +85,15 @@ impl CustomShader {
     }
 
     /// A private, contiguous copy of each array that cannot be bound where it lies.
-    fn stand_ins(&self, arrays: &[Array], limits: &Limits) -> Result<Vec<Option<Array>>> {
+    fn stand_ins(&self, arrays: &[Array], gpu: &Gpu) -> Result<Vec<Option<Array>>> {
         let Interface { entry, storages, .. } = &self.interface;
         let mut copies: Vec<Option<Array>> = Vec::new();
         for (storage, array) in storages.iter().zip(arrays) {
             let bytes = array.extent().1;
-            let is_aligned = (bytes.start as u64).is_multiple_of(limits.alignment) && bytes.len() % 4 == 0;
+            let is_aligned = (bytes.start as u64).is_multiple_of(gpu.limits.alignment) && bytes.len() % 4 == 0;
             let mut is_bindable = array.is_contiguous() && is_aligned && seen_as(array.dtype()) == array.dtype();
+            // A user's shader knows nothing of the gate, but the copy back does.
+            is_bindable &= !(storage.is_written && gpu.may_stop(array.era()));
             for ((other, earlier), copy) in storages.iter().zip(arrays).zip(&copies) {
                 ensure!(
                     !(storage.is_written && other.is_written && array.may_overlap(earlier)),

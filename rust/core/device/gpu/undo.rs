@@ -80,6 +80,11 @@ impl Gpu {
         !fork::is_child() && with_log(self.index, |log| log.latest > log.confirmed)
     }
 
+    /// Whether a check that has already been queued could stop writes to a tensor of this era.
+    pub fn may_stop(&self, era: u64) -> bool {
+        with_log(self.index, |log| log.latest > log.confirmed.max(era))
+    }
+
     /// Comes before a change that goes with a tensor of the era `born`. `undo` keeps `bytes` alive.
     pub fn on_late_error(&self, born: u64, bytes: usize, undo: impl FnOnce() + Send + 'static) -> Result<()> {
         if !self.has_unconfirmed_check() {
