@@ -118,7 +118,7 @@ def like_the_cpu(name: str, compute: Compute, tolerance: float = TOLERANCE, **co
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
     """tapegrad's default modes, after which the program has its own again, and its random state."""
-    dtype = _core.get_default_dtype()
+    dtype, half_products = _core.get_default_dtype(), _core.set_half_products(False)
     _core.set_default_dtype(_core.float32)
     _core.allow_bfloat16_products(False)
     try:
@@ -126,6 +126,7 @@ def isolated() -> Iterator[None]:
             yield
     finally:
         _core.set_default_dtype(dtype)
+        _core.set_half_products(half_products)
         _core.allow_bfloat16_products(get_float32_matmul_precision() == "medium")
 
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import _core, optim
+from .. import _core, nn, optim
 from .._language.models import Transformer
 from .._language.models.presets import architecture
 from .._tensor import Tensor
@@ -132,9 +132,49 @@ def _rope(make: Inputs) -> list[Tensor]:
     return make.both_ways(_core.rope, (2, 3, 19, 24), make.normal(19, 12), make.normal(19, 12))
 
 
-def _images(make: Inputs) -> Iterator[Tensor]:
+def _convolutions(make: Inputs) -> Iterator[Tensor]:
     yield from make.both_ways(functools.partial(F.conv2d, stride=2, padding=1), (3, 5, 13, 11), (7, 5, 3, 3), (7,))
-    yield from make.both_ways(functools.partial(F.max_pool2d, kernel_size=2), (3, 5, 12, 10))
+    yield from make.both_ways(functools.partial(F.conv2d, padding=1, groups=5), (3, 5, 13, 11), (5, 1, 3, 3), (5,))
+
+
+def _pooling(make: Inputs) -> Iterator[Tensor]:
+    for pool in (F.max_pool2d, F.avg_pool2d):
+        yield from make.both_ways(functools.partial(pool, kernel_size=3, stride=2, padding=1), (3, 5, 13, 10))
+
+
+def _batch_norm(make: Inputs) -> Iterator[Tensor]:
+    for shape in ((9, 5, 37, 31), (131, 5)):
+        mean, variance = make.normal(5), make.normal(5).exp()
+        yield from make.both_ways(
+            functools.partial(F.batch_norm, training=True), shape, mean, variance, shape[1:2], shape[1:2]
+        )
+        yield from (mean, variance)
+
+
+def _recurrent(make: Inputs) -> Iterator[Tensor]:
+    for kind in (nn.LSTM, nn.GRU):
+        layer = kind(19, 37).to(make.device)
+        yield from make.both_ways(lambda x, layer=layer: layer(x)[0], (5, 7, 19))
+        yield from map(gradient_of, layer.parameters())
+
+
+def _large_scatter(make: Inputs) -> list[Tensor]:
+    # Half of the indices are the same one, and many rows get none.
+    return make.both_ways(F.embedding, make.below(9001, 20_011) * make.below(2, 20_011), (9001, 5))
+
+
+def _bytes(make: Inputs) -> Iterator[Tensor]:
+    for dtype in (_core.bool_, _core.int8, _core.uint8):
+        x = (make.below(3, 33, 17) * 60).to(dtype)
+        # Each of these writes shares its word with elements that must stay.
+        x[1::2, 1::3] = make.below(2, 16, 6).to(dtype)
+        yield from (x, x.T.contiguous(), x.sum(0))
+
+
+def _decoding(make: Inputs) -> Iterator[Tensor]:
+    for keys, size in ((1031, 64), (70, 128)):
+        query, key, value = make.normal(2, 6, 1, size), make.normal(2, 2, keys, size), make.normal(2, 2, keys, size)
+        yield F.scaled_dot_product_attention(query, key, value, enable_gqa=True)
 
 
 def _steps(kind: Callable[[list[Tensor]], optim.Optimizer]) -> Compute:
@@ -171,11 +211,13 @@ def _repeats(device: _core.device) -> float:
     return max(worst(results(each, device), results(each, device)) for each in (_small_gpt, _indexing, _reductions))
 
 
-def tilings(device: _core.device) -> Iterator[Check]:
-    """Every transpose on every tiling of the matmul that fits the adapter, with whole vectors and with ragged ones."""
+def products_at_both_edges(make: Inputs) -> Iterator[Tensor]:
+    """Every transpose, with whole vectors and with ragged ones."""
+    return itertools.chain(_products(make, 132, 72, 136), _products(make, 131, 37, 133))
 
-    def compute(make: Inputs) -> Iterator[Tensor]:
-        return itertools.chain(_products(make, 132, 72, 136), _products(make, 131, 37, 133))
+
+def on_each_tiling(names: list[str], compute: Compute) -> Iterator[Check]:
+    """A check for each of these tilings of the matmul."""
 
     def error(tiling: str, device: _core.device) -> float:
         _core.force_matmul_tiling(device, tiling)
@@ -184,8 +226,13 @@ def tilings(device: _core.device) -> Iterator[Check]:
         finally:
             _core.force_matmul_tiling(device, None)
 
-    for tiling in _core.matmul_tilings(device):
+    for tiling in names:
         yield Check(f"matmul, tiling {tiling}", functools.partial(error, tiling))
+
+
+def tilings(device: _core.device) -> Iterator[Check]:
+    """Those in float32 that fit the adapter."""
+    return on_each_tiling(_core.matmul_tilings(device), products_at_both_edges)
 
 
 SMALL_GPT = like_the_cpu("a small GPT's loss and gradients", _small_gpt)
@@ -195,9 +242,11 @@ FAMILIES = [
     like_the_cpu("pointwise functions", _pointwise),
     like_the_cpu("broadcasts and strided views", _broadcasts),
     like_the_cpu("integers and 16-bit floats", _conversions, 0),
+    like_the_cpu("booleans and bytes", _bytes, 0),
     like_the_cpu("reductions", _reductions),
     like_the_cpu("sorting and running totals", _sorting, 0),
     like_the_cpu("gather and scatter-add", _indexing),
+    like_the_cpu("scatter-add of many indices", _large_scatter),
     like_the_cpu("uniform draws and dropout masks", _uniform_draws, 0),
     like_the_cpu("normal draws", lambda make: [random.randn(5001, device=make.device)]),
     like_the_cpu("matmul, every transpose", lambda make: _products(make, 131, 67, 133)),
@@ -209,12 +258,16 @@ FAMILIES = [
     _attention("attention, causal", 70, 70, 64),
     _attention("attention, mask and dropout", 37, 70, 20, causal=False, dropout=0.2),
     _attention("attention, groups, window and cap", 37, 70, 128, groups=1, window=21, soft_cap=5.0),
+    like_the_cpu("attention, decoding", _decoding),
     like_the_cpu("LayerNorm and RMSNorm", _norms),
     like_the_cpu("softmax", _softmax),
     like_the_cpu("cross-entropy", _cross_entropy),
     like_the_cpu("gated units", _gated_units),
     like_the_cpu("RoPE", _rope),
-    like_the_cpu("convolution and pooling", _images),
+    like_the_cpu("convolution, dense and depthwise", _convolutions),
+    like_the_cpu("pooling", _pooling),
+    like_the_cpu("BatchNorm", _batch_norm),
+    like_the_cpu("LSTM and GRU", _recurrent),
     like_the_cpu("SGD", _steps(lambda each: optim.SGD(each, 0.1, 0.9, weight_decay=0.1, nesterov=True))),
     Check("the same bits twice", _repeats, 0),
 ]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from .. import _core
-from . import families, traps
+from . import cooperative, families, traps
 from .admission import QUICK
 from .check import Check, explain, isolated, run
 from .speeds import BANDWIDTH, MATMUL, SPEEDS, Speed
@@ -68,14 +68,21 @@ class Report:
                 self._write(f"FAILED  {explain(error, self._device)}")
             self._write("\n")
 
+    def _timed_tilings(self) -> None:
+        if timed := _core.matmul_speeds(self._device):
+            self._write("\nThe tilings as they were timed, in GFLOP/s. One with 0 gave other bits, and is not used\n")
+            self._write("".join(f"  {name:<{_NAME_WIDTH}}{2 * speed:,.1f}\n" for name, speed in timed.items()))
+
     def run(self, software: bool) -> bool:
         """Writes the report, and returns whether all that ran has passed."""
         soon = self._seconds * _FOR_SMALL_CHECKS
         self._section("The trainer's short check", QUICK, math.inf)
         self._section("Known faults of drivers", traps.TRAPS, soon)
         self._section("Kernels, forward and backward, against the CPU", families.FAMILIES, soon)
+        self._section("Cooperative matrices, for mixed precision", cooperative.checks(self._device), soon)
         self._section("The matmul's tilings", families.tilings(self._device), soon)
         self._speeds(software)
+        self._timed_tilings()
         self._section("Large sizes", [*traps.PAST_THE_LIMITS, *families.AT_FULL_SIZE], self._seconds)
         if self._left_out:
             self._write("\nLeft out for lack of time, of which --seconds gives more\n")
