@@ -42,6 +42,8 @@ def fingerprint(value: Any) -> list[float]:
     array = np.asarray(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
     if array.ndim == 0:
         return [float(array)]
+    # Sums in float16 would overflow.
+    array = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
     matrix, rng = array.reshape(-1, array.shape[-1]), np.random.default_rng(0)
     # einsum, since matmul would wake a second library's threads.
     numbers = [np.sqrt(np.einsum("ij,ij->i", matrix, matrix).sum(dtype=np.float64))]

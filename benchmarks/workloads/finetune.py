@@ -14,10 +14,10 @@ def _peer(torch, model, dtype):
     return transformers.AutoModelForCausalLM.from_pretrained(model, **options)
 
 
-def lora_step(T, model, rank, shape, dtype="float32", compiled=False, quantize=None):
+def lora_step(T, model, rank, shape, dtype="float32", compiled=False, quantize=None, device="cpu", read_loss=True):
     """Forward, backward, clipping and AdamW on attention's four projections, with every position scored."""
     if T.__name__ == "tapegrad":
-        network = T.models.load(model, frozen=True, quantize=quantize)
+        network = T.models.load(model, device, frozen=True, quantize=quantize)
         network = T.models.add_lora(network, rank, targets="attention").train()
         vocabulary = network.config.vocabulary
 
@@ -28,7 +28,7 @@ def lora_step(T, model, rank, shape, dtype="float32", compiled=False, quantize=N
         import peft
 
         settings = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=["q_proj", "k_proj", "v_proj", "o_proj"])
-        network = peft.get_peft_model(_peer(T, model, dtype), settings).train()
+        network = peft.get_peft_model(_peer(T, model, dtype), settings).to(device).train()
         vocabulary = network.config.vocab_size
 
         def loss_of(inputs, targets):
@@ -42,7 +42,7 @@ def lora_step(T, model, rank, shape, dtype="float32", compiled=False, quantize=N
         for down in trained[::2]:
             down.copy_(T.tensor(random.uniform(-1, 1, tuple(down.shape)) / np.sqrt(down.shape[1]), dtype=T.float32))
     optimizer = T.optim.AdamW(trained, lr=2e-4, fused=True)
-    batches = itertools.cycle(T.tensor(random.integers(0, vocabulary, (4, shape[0], shape[1] + 1))))
+    batches = itertools.cycle(T.tensor(random.integers(0, vocabulary, (4, shape[0], shape[1] + 1)), device=device))
 
     def step():
         ids = next(batches)
@@ -51,7 +51,7 @@ def lora_step(T, model, rank, shape, dtype="float32", compiled=False, quantize=N
         T.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        return loss.item()
+        return loss.item() if read_loss else loss.detach()
 
     return step
 

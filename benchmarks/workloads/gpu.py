@@ -85,7 +85,7 @@ def _built(T: Any, workload: str, device: str, arguments: str) -> Callable[[], A
 
 def queued(T: Any, workload: str, arguments: dict[str, Any], device: str, tiling: str | None = None) -> Queued:
     """`workload` names a function that takes a `device`. A training step ends with reading its loss."""
-    training = workload == "workloads.gpt:training_step"
+    training = workload.endswith("_step")
     if T.__name__ == "torch":
         T.set_float32_matmul_precision("highest")
     step = _built(T, workload, device, json.dumps(arguments | ({"read_loss": False} if training else {})))

@@ -26,6 +26,12 @@ def matmul(T: Any, m: int, k: int, n: int, form: str = "NN", batch: Sequence[int
     return functools.partial(T.matmul, *operands)
 
 
+def half_matmul(T: Any, m: int, k: int, n: int, device: str = "cpu") -> Step:
+    """float16 operands with float32 sums, which a GPU's cooperative matrices or tensor cores take."""
+    rng = np.random.default_rng(0)
+    return functools.partial(T.matmul, *(_normal(T, rng, shape, device=device).half() for shape in ((m, k), (k, n))))
+
+
 def narrow_linear(T: Any, m: int, k: int, n: int, device: str = "cpu") -> Step:
     """float32 rows through frozen bfloat16 weights. PyTorch has no such product, so it keeps them widened."""
     rng = np.random.default_rng(0)
