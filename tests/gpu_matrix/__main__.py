@@ -1,4 +1,4 @@
-"""Runs the GPU tests on each driver, subgroup width and set of limits, trains, and translates every shader."""
+"""Runs the GPU tests on each driver, subgroup width and set of limits, trains, and compiles the shaders."""
 
 import argparse
 import shutil
@@ -10,13 +10,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import tapegrad as tg
-from gpu_matrix import training, translation
+from gpu_matrix import amd, training, translation
 from gpu_matrix.configurations import CONFIGURATIONS
-from gpu_matrix.tools import LOGS, SHADERS, CannotRun, Failed, Log
+from gpu_matrix.tools import HOT, LOGS, SHADERS, CannotRun, Failed, Log
 
+TRAINING = {"counts": training.counts, "nano": training.nano, "gpt2": training.gpt2, "mixed": training.mixed}
 # A stage's checks run side by side. Each stage needs what the one before it leaves.
 STAGES = [
-    CONFIGURATIONS | {"counts": training.counts, "nano": training.nano, "gpt2": training.gpt2},
+    {"amd": amd.check, "rdna3": amd.check_cooperative, **CONFIGURATIONS, **TRAINING},
     {"translate": translation.translate},
     {"compilers": translation.compile_translations},
 ]
@@ -29,7 +30,7 @@ def parse():
     add = parser.add_argument
     add("names", nargs="*", metavar="CHECK", help=f"any of {', '.join(CHECKS)} (default: all)")
     add("-k", dest="keywords", default="", metavar="EXPRESSION", help="only the tests that match, as for pytest")
-    add("--quick", action="store_true", help="what CI runs: a few tests where compiling is slow, and no training")
+    add("--quick", action="store_true", help="what CI runs: a sample of the tests, and no training")
     add("--text", type=Path, metavar="FILE", help="what nano trains on (default: the Python language reference)")
     add("--steps", type=int, default=100, help="how many steps nano takes (default: %(default)s)")
     add("--jobs", type=int, default=tg.get_num_threads(), help="checks at a time (default: %(default)s)")
@@ -40,7 +41,7 @@ def parse():
         parser.error(f"--text: there is no {options.text}")
     if options.steps < 2 or options.jobs < 1:
         parser.error("--steps must be at least 2, and --jobs at least 1")
-    options.names = options.names or ([*CONFIGURATIONS, "translate"] if options.quick else list(CHECKS))
+    options.names = options.names or (["amd", *CONFIGURATIONS, "translate"] if options.quick else list(CHECKS))
     return options
 
 
@@ -61,7 +62,8 @@ def main():
     options, rows = parse(), []
     if CONFIGURATIONS.keys() & options.names:
         # Variants of older shaders would be translated too.
-        shutil.rmtree(SHADERS, ignore_errors=True)
+        for folder in (SHADERS, HOT):
+            shutil.rmtree(folder, ignore_errors=True)
     for folder in (LOGS, SHADERS):
         folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .tools import HERE, ROOT, SHADERS, WORK, CannotRun, Failed, conda_lavapipe, last_line, only_driver, system_lavapipe
+from .selection import FILES
+from .tools import HERE, SHADERS, WORK, CannotRun, Failed, conda_lavapipe, last_line, only_driver, system_lavapipe
 
-FILES = ("ops", "kernels", "gpu_kernels", "gpu_draws", "quantised_kernels", "transformer_ops", "optim")
 USUAL_WIDTH = 8
 # The kernels that use subgroups, lists or several passes.
 QUICK_TESTS = "test_kernels and (layer_norm or softmax or reductions or embedding or sorting or round) or ten_clipped"
@@ -38,6 +38,7 @@ class Configuration:
     limits: str | None = None
     checks: bool = False
     validated: bool = False
+    cooperative: bool = False
 
     @property
     def compiles_anew(self):
@@ -61,6 +62,7 @@ class Configuration:
             wanted |= WEBGPU_DEFAULTS
         else:
             wanted |= {"subgroups": 1, "min_subgroup_size": self.width, "max_subgroup_size": self.width}
+        wanted |= {"cooperative": 8} if self.cooperative else {}
         wrong = [f"{name} is {facts[name]}, not {value}" for name, value in wanted.items() if facts[name] != value]
         if wrong:
             raise Failed(f"the configuration did not take effect: {'; '.join(wrong)}")
@@ -70,6 +72,7 @@ class Configuration:
             re.sub(r".*(Mesa \S+).*", r"\1", facts["driver"]),
             f"subgroups of {self.width}" if facts["subgroups"] else "no subgroups",
             f"{self.limits} limits" if self.limits else "",
+            "cooperative matrices" * self.cooperative,
             "checked accesses" * self.checks,
             "validation layer" * self.validated,
         ]
@@ -87,11 +90,13 @@ class Configuration:
             if "SYNC-HAZARD-WRITE-AFTER-WRITE" not in complaints(output):
                 raise CannotRun("no validation layer caught a deliberate hazard: apt install vulkan-validationlayers")
 
-        files = [next((ROOT / "tests").rglob(f"test_{name}.py")) for name in FILES]
-        keywords = options.keywords or QUICK_TESTS * (options.quick and self.compiles_anew)
+        usual = "cooperative" if self.cooperative else QUICK_TESTS if options.quick and self.compiles_anew else ""
+        keywords = options.keywords or usual
+        turn = list(CONFIGURATIONS.values()).index(self)
+        sample = ("-p", "gpu_matrix.selection", "--sample", str(turn)) if options.quick else ()
         # The layer writes past Python, and only this kind of capture lets that through.
         pytest = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--capture=sys", "-m", "gpu", "-k", keywords)
-        status, output = log.python(*pytest, *files, **variables)
+        status, output = log.python(*pytest, *sample, *FILES, **variables)
         counts = re.findall(r"^(\d+ (?:passed|failed|skipped|error).*?)(?:, \d+ deselected)? in ", output, re.MULTILINE)
         summary = f"{self.describe(facts)}: {counts[-1] if counts else f'pytest ended with status {status}'}"
         if status or not counts or "passed" not in counts[-1]:
@@ -108,6 +113,7 @@ CONFIGURATIONS = {
     "tiny": Configuration(system_lavapipe, limits="tiny", checks=True),
     "width16": Configuration(conda_lavapipe, width=16),
     "width4": Configuration(conda_lavapipe, width=4, checks=True),
+    "cooperative": Configuration(conda_lavapipe, checks=True, cooperative=True),
     "validation": Configuration(system_lavapipe, validated=True),
     "default": Configuration(system_lavapipe, limits="default"),
 }

@@ -1,4 +1,4 @@
-"""What every check uses: a log, commands that write to it, and the tools from conda-forge."""
+"""What every check uses: a log, commands that write to it, and the drivers and tools that it fetches."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 WORK = ROOT / ".gpus"
-TOOLS, LOGS, SHADERS = WORK / "tools", WORK / "logs", WORK / "shaders"
+TOOLS, LOGS, SHADERS, HOT = (WORK / name for name in ("tools", "logs", "shaders", "hot"))
 PACKAGES = ("mesa-lavapipe=26.2", "spirv-tools", "glslang")
 
 _installing = threading.Lock()
@@ -64,12 +64,47 @@ def conda_tools(log):
     return TOOLS
 
 
-def system_lavapipe(log):
+def system_driver(name):
     folder = Path("/usr/share/vulkan/icd.d")
-    for name in (f"lvp_icd.{platform.machine()}.json", "lvp_icd.json"):
-        if (folder / name).exists():
-            return folder / name
-    raise CannotRun("the system has no lavapipe: apt install mesa-vulkan-drivers libvulkan1")
+    for manifest in (folder / f"{name}_icd.{platform.machine()}.json", folder / f"{name}_icd.json"):
+        if manifest.exists():
+            return manifest
+    raise CannotRun(f"the system lacks Mesa's {name} driver: apt install mesa-vulkan-drivers libvulkan1")
+
+
+def _backported(log, folder, *packages):
+    """Unpacks Debian 12's backports of these, and changes nothing of the system's."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for name in ("lists/partial", "sources"):
+        (folder / name).mkdir(parents=True)
+    _, mirrors = log.run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Codename: bookworm")
+    if not mirrors.split():
+        raise CannotRun("apt knows no mirror of Debian: apt update")
+    (folder / "sources" / "backports.list").write_text(f"deb {mirrors.split()[0]} bookworm-backports main\n")
+    places = {"Etc::SourceList": os.devnull, "Etc::SourceParts": folder / "sources", "State::Lists": folder / "lists"}
+    apt = ("apt-get", "-qq", f"-oDir::Cache={folder}", *(f"-oDir::{name}={place}" for name, place in places.items()))
+    for words in (["update"], ["download", *(f"{name}/bookworm-backports" for name in packages)]):
+        status, output = log.run(*apt, *words, cwd=folder)
+        if status:
+            raise CannotRun(f"apt-get {words[0]} failed: {last_line(output)}")
+    for package in folder.glob("*.deb"):
+        if log.run("dpkg", "--extract", package, folder / "unpacking")[0]:
+            raise CannotRun(f"dpkg could not unpack {package.name}")
+    (folder / "unpacking" / "usr").rename(folder / "usr")
+
+
+def recent_radv(log):
+    """The variables for a RADV that has cooperative matrices, which Debian 12's is too old for."""
+    if platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
+        return only_driver(system_driver("radeon"))
+    if not (usr := WORK / "radv" / "usr").exists():
+        _backported(log, usr.parent, "mesa-vulkan-drivers", "libdrm2", "libdrm-amdgpu1")
+    libraries = next(usr.glob("lib/*/libvulkan_radeon.so")).parent
+    return only_driver(next(usr.glob("share/vulkan/icd.d/radeon_icd*.json"))) | {"LD_LIBRARY_PATH": libraries}
+
+
+def system_lavapipe(log):
+    return system_driver("lvp")
 
 
 def conda_lavapipe(log):

@@ -33,6 +33,7 @@ LOSS_TOLERANCE = 1e-3
 # Relative, on one batch with the same weights or nearly.
 GPT2_TOLERANCE = 1e-4
 GPT2_TOKENS, GPT2_STEPS = 32, 3
+MIXED_STEPS, MIXED_TOLERANCE = 200, 0.02
 
 
 def nano_trainer(device, folder, text=None, **settings):
@@ -50,6 +51,10 @@ def nano_record(device, steps, text=None, **settings):
     weights = b"".join(each.numpy(force=True).tobytes() for each in trainer.learner.parameters)
     losses, norms = ([each[name] for each in metrics] for name in ("loss", "grad_norm"))
     return {"losses": losses, "norms": norms, "weights": hashlib.sha256(weights).hexdigest()}
+
+
+def precision_record(device, precision, text):
+    return nano_record(device, MIXED_STEPS, text, precision=precision)
 
 
 def counts_record(device, rows):
@@ -96,6 +101,17 @@ def judge_nano(on_cpu, first, second):
     return f"{summary}; two runs have the same bits"
 
 
+def judge_mixed(full, mixed):
+    """Both runs are on one adapter, so equal weights would mean that nothing was rounded to 16 bits."""
+    ours, theirs = mixed["losses"][-1], full["losses"][-1]
+    summary = f"after {len(mixed['losses'])} steps the loss is {ours:.4f} in mixed precision, and {theirs:.4f} in f32"
+    if mixed["weights"] == full["weights"]:
+        raise Failed(f"{summary}, with the same bits: the precision did not take effect")
+    if not abs(ours - theirs) <= MIXED_TOLERANCE:
+        raise Failed(f"{summary}, where {MIXED_TOLERANCE} between them is allowed")
+    return summary
+
+
 def judge_counts(counts):
     """Raises unless each kind of step keeps to its budget."""
     summary = "; ".join(
@@ -133,6 +149,12 @@ def nano(log, options):
     variables, text = _fastest_adapter(log), options.text and str(options.text.resolve())
     records = [recorded(log, nano_record, device, options.steps, text, **variables) for device in ("cpu", "gpu", "gpu")]
     return f"{records[1]['adapter']}: {judge_nano(*records)}"
+
+
+def mixed(log, options):
+    variables, text = _fastest_adapter(log), options.text and str(options.text.resolve())
+    records = [recorded(log, precision_record, "gpu", each, text, **variables) for each in ("float32", "mixed")]
+    return f"{records[1]['adapter']}: {judge_mixed(*records)}"
 
 
 def gpt2(log, options):

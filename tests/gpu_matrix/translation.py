@@ -1,69 +1,94 @@
 """Every shader variant that the configurations compiled, in the languages of Vulkan, Metal and DX12."""
 
+import functools
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from .tools import HERE, ROOT, SHADERS, CannotRun, Failed, conda_tools, last_line
+from .tools import HERE, HOT, ROOT, SHADERS, CannotRun, Failed, conda_tools, last_line
 
 CRATE = HERE / "translate"
+# The files whose entry points only some adapters can run.
+COOPERATIVE = {"matmul_cooperative"}
 # Few enough for any command line.
 FILES_A_COMMAND = 200
 
 
+@functools.cache
 def entry_points():
     """Each one's file, name and text. Files share names such as `forward`, so it is the text that tells them apart."""
-    for path in sorted((ROOT / "shaders").glob("*.wgsl")):
-        for match in re.finditer(
-            r"^@compute.*?\bfn (\w+).*?^}", path.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
-        ):
-            yield path.name, match[1], match[0]
-
-
-def unreached(variants):
-    """The entry points that none of these files is a variant of."""
     return [
-        f"{name} in {file}"
-        for file, name, text in entry_points()
-        if not any(
-            path.stem.rpartition("-")[0] == name and text in path.read_text(encoding="utf-8") for path in variants
-        )
+        (path.name, match[1], match[0])
+        for path in sorted((ROOT / "shaders").glob("*.wgsl"))
+        for match in re.finditer(r"(?ms)^@compute.*?\bfn (\w+).*?^}", path.read_text(encoding="utf-8"))
     ]
 
 
+def entry_of(variant):
+    return variant.stem.rpartition("-")[0]
+
+
+def file_of(variant):
+    """The shader that has its entry point."""
+    entry, source = entry_of(variant), variant.read_text(encoding="utf-8")
+    return next((file for file, name, text in entry_points() if name == entry and text in source), "")
+
+
+def unreached(variants, but=()):
+    """The entry points that none of these is a variant of, but for those in files whose names begin so."""
+    reached = {(file_of(path), entry_of(path)) for path in variants}
+    wanted = ((file, name) for file, name, _ in entry_points() if not file.startswith(tuple(but)))
+    return [f"{name} in {file}" for file, name in wanted if (file, name) not in reached]
+
+
+def is_cooperative(variant):
+    return "enable wgpu_cooperative_matrix;" in variant.read_text(encoding="utf-8")
+
+
 def _variants():
-    if not (variants := sorted(SHADERS.glob("*.wgsl"))):
+    """The hot kernels' at real sizes, and the tests'."""
+    if not (tested := sorted(SHADERS.glob("*.wgsl"))):
         raise CannotRun("no variants have been collected: run a configuration first")
-    return variants
+    return list({path.name: path for path in (*sorted(HOT.rglob("*.wgsl")), *tested)}.values())
 
 
-def translate(log, options):
-    variants = _variants()
+def run(log, variants, jobs, *flags):
     if not shutil.which("cargo"):
         raise CannotRun("it needs Rust")
     batches = [variants[first : first + FILES_A_COMMAND] for first in range(0, len(variants), FILES_A_COMMAND)]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        if any(pool.map(lambda files: log.run("cargo", "run", "-q", "--locked", *files, cwd=CRATE)[0], batches)):
+    command = ("cargo", "run", "-q", "--locked", "--", *flags)
+    with ThreadPoolExecutor(jobs) as pool:
+        if any(pool.map(lambda files: log.run(*command, *files, cwd=CRATE)[0], batches)):
             raise Failed("a variant was not translated")
+
+
+def translate(log, options):
+    run(log, variants := _variants(), options.jobs)
     summary = f"{len(variants):,} variants to SPIR-V, MSL and HLSL"
-    if missing := unreached(variants):
+    # A sample of the tests may miss one.
+    if missing := unreached(variants if options.quick else SHADERS.glob("*.wgsl")):
         raise Failed(f"{summary}, but no test ran {', '.join(missing)}")
-    return f"{summary}, of all {len(list(entry_points()))} entry points"
+    return f"{summary}, of all {len(entry_points())} entry points"
+
+
+def _for_glslang(hlsl):
+    """Its arguments."""
+    code, copy = hlsl.read_text(encoding="utf-8"), hlsl.with_suffix(".glslang")
+    # glslang cannot cast 0 to an array, which is how naga zeroes one.
+    copy.write_text(re.sub(r"(?m)^(static .*) = \(\w+\[\d+\]\)0;", r"\1;", code), encoding="utf-8")
+    entry = code.split(maxsplit=2)[1]
+    return "-D", "-S", "comp", "-e", entry, "-Od", "--target-env", "vulkan1.1", "--quiet", "-o", "/dev/null", copy
 
 
 def compile_translations(log, options):
     """Has compilers that share no code with naga read what it wrote."""
     variants, programs, refusals = _variants(), conda_tools(log) / "bin", []
     for variant in variants:
-        spirv, hlsl = variant.with_suffix(".spv"), variant.with_suffix(".hlsl")
-        if not hlsl.exists():
+        if not variant.with_suffix(".metal").exists():
             raise CannotRun(f"{variant.name} has not been translated")
-        code, hlsl = hlsl.read_text(encoding="utf-8"), variant.with_suffix(".glslang")
-        # glslang cannot cast 0 to an array, which is how naga zeroes one.
-        hlsl.write_text(re.sub(r"(?m)^(static .*) = \(\w+\[\d+\]\)0;", r"\1;", code), encoding="utf-8")
-        entry = code.split(maxsplit=2)[1]
-        as_hlsl = ("-D", "-S", "comp", "-e", entry, "-Od", "--target-env", "vulkan1.1", "--quiet", "-o", "/dev/null")
-        for program, *arguments in (("spirv-val", spirv), ("glslang", *as_hlsl, hlsl)):
+        commands = [("spirv-val", variant.with_suffix(".spv"))]
+        commands += [] if is_cooperative(variant) else [("glslang", *_for_glslang(variant.with_suffix(".hlsl")))]
+        for program, *arguments in commands:
             status, output = log.run(programs / program, *arguments)
             refusals += [f"{program} refuses {arguments[-1].name}: {last_line(output)}"] if status else []
     if refusals:

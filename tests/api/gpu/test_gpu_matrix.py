@@ -2,10 +2,12 @@
 
 import math
 import tomllib
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from gpu_matrix import configurations, training, translation
+from gpu_matrix import amd, configurations, machine_code, selection, training, translation
 from gpu_matrix.tools import ROOT, Failed
 
 
@@ -26,11 +28,11 @@ def test_an_entry_point_is_reached_only_by_a_variant_of_its_own_file(tmp_path):
     assert set(everything) - set(translation.unreached([variant])) == {"forward in softmax.wgsl"}
 
 
-@pytest.mark.parametrize("name", ["width4", "width16", "tiny", "default"])
+@pytest.mark.parametrize("name", ["width4", "width16", "tiny", "default", "cooperative"])
 def test_a_configuration_that_was_ignored_fails(name):
     usual = configurations.WEBGPU_DEFAULTS | {"subgroups": 1, "min_subgroup_size": 8, "max_subgroup_size": 8}
-    usual |= {"checks": 0, "splits": 0}
-    configurations.CONFIGURATIONS["validation"].confirm(usual)
+    usual |= {"checks": int(name == "cooperative"), "splits": 0, "cooperative": 0}
+    configurations.CONFIGURATIONS["validation"].confirm(usual | {"checks": 0})
     with pytest.raises(Failed, match="did not take effect"):
         configurations.CONFIGURATIONS[name].confirm(usual)
 
@@ -48,3 +50,47 @@ def test_a_step_over_its_budget_fails(counter):
     training.judge_counts({"trainer": most})
     with pytest.raises(Failed, match=f"has {most[counter] + 1} {counter}"):
         training.judge_counts({"trainer": most | {counter: most[counter] + 1}})
+
+
+@pytest.mark.parametrize(("loss", "weights"), [(2.03, "other"), (math.nan, "other"), (2.0, "same")])
+def test_mixed_precision_that_strays_or_changes_nothing_fails(loss, weights):
+    full = {"losses": [2.0], "weights": "same"}
+    training.judge_mixed(full, {"losses": [2.01], "weights": "other"})
+    with pytest.raises(Failed):
+        training.judge_mixed(full, {"losses": [loss], "weights": weights})
+
+
+INSTRUCTIONS = {
+    "L": "buffer_load_dwordx4 v[0:3], v4, s[0:3], 0 offen ; e05c1000",
+    "S": "ds_write_b128 v5, v[0:3]",
+    "M": "v_fmac_f32_e32 v6, v7, v8",
+    **{count: f"s_waitcnt vmcnt({count}) lgkmcnt(0)" for count in "012"},
+}
+
+
+@pytest.mark.parametrize(
+    ("loop", "trips", "overlap"),
+    [("1S0SLLMM", 1, 1), ("LL2MM1S0S", 1, 1), ("SL0L0MM", 2, 0), ("LLM1M0S", 1, 0.5), ("SLL0MM", 1, 0)],
+)
+def test_a_loop_that_waits_between_its_loads_or_before_its_arithmetic_fails(loop, trips, overlap):
+    lines = ["BB0:", *map(INSTRUCTIONS.get, "L0L0"), "BB1:", *map(INSTRUCTIONS.get, loop), "s_branch BB1", "s_endpgm"]
+    found = machine_code.prefetch("\n".join(lines))
+    assert found == (2, trips, overlap)
+    compiled = amd.Compiled(Path("matmul_tiled-0.wgsl"), "renoir", 64, 0, 0, 0, 1, found)
+    assert any(compiled.faults()) == (overlap == 0)
+    for bad in ({"spills": 1}, {"scratch": 1024}, {"prefetch": None}):
+        with pytest.raises(Failed):
+            amd.judge([compiled._replace(**bad)])
+
+
+def test_the_sample_of_the_op_table_has_every_row_and_every_kind_of_test():
+    class Item:
+        def __init__(self, kind, **params):
+            self.function, self.callspec = kind, SimpleNamespace(params=params)
+
+    items = [Item(kind, row=SimpleNamespace(name=row)) for kind in "abc" for row in "wxyz"]
+    items += [Item("no row", size=size) for size in range(3)]
+    assert [[item.function for item in selection.sample(items, turn)] for turn in (0, 1)] == [
+        [*"aabc", "no row"],
+        [*"abbc", "no row"],
+    ]

@@ -1,5 +1,6 @@
 //! Translates WGSL as wgpu would on Vulkan, Metal and DX12. Each argument is a module named ENTRY-HASH.wgsl, and gets
-//! a .spv, a .metal and a .hlsl file beside it.
+//! a .spv, a .metal and a .hlsl file beside it. DX12 has no cooperative matrices, so a module with them gets no HLSL.
+//! After `--newest-spirv`, each gets only a .spv, in the version that a Vulkan 1.3 driver is given.
 
 use naga::back::{hlsl, msl, pipeline_constants, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -19,12 +20,18 @@ struct Variant<'a> {
     info: &'a ModuleInfo,
     entry: &'a str,
     subgroups: bool,
+    f16: bool,
+    cooperative: bool,
 }
 
 impl Variant<'_> {
-    fn spirv(&self) -> Result<Vec<u8>> {
+    fn oldest_spirv(&self) -> Result<Vec<u8>> {
+        self.spirv(if self.subgroups || self.f16 || self.cooperative { (1, 3) } else { (1, 0) })
+    }
+
+    fn spirv(&self, lang_version: (u8, u8)) -> Result<Vec<u8>> {
         let options = spv::Options {
-            lang_version: if self.subgroups { (1, 3) } else { (1, 0) },
+            lang_version,
             zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
             force_loop_bounding: false,
             ..Default::default()
@@ -62,8 +69,12 @@ impl Variant<'_> {
 
     fn hlsl(&self) -> Result<Vec<u8>> {
         let options = hlsl::Options {
-            // FXC stops at 5.1, and only DXC has subgroups.
-            shader_model: if self.subgroups { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 },
+            // FXC stops at 5.1, and only DXC has subgroups and f16.
+            shader_model: match (self.f16, self.subgroups) {
+                (true, _) => hlsl::ShaderModel::V6_2,
+                (false, true) => hlsl::ShaderModel::V6_0,
+                (false, false) => hlsl::ShaderModel::V5_1,
+            },
             zero_initialize_workgroup_memory: false,
             restrict_indexing: false,
             force_loop_bounding: false,
@@ -78,7 +89,7 @@ impl Variant<'_> {
     }
 }
 
-fn translate(path: &Path) -> Result<()> {
+fn translate(path: &Path, newest_spirv: bool) -> Result<()> {
     let name = path.file_stem().and_then(|stem| stem.to_str()?.rsplit_once('-'));
     let (entry, _) = name.ok_or("the name is not ENTRY-HASH.wgsl")?;
     let source = std::fs::read_to_string(path)?;
@@ -89,13 +100,22 @@ fn translate(path: &Path) -> Result<()> {
     let validate = |allowed| {
         Validator::new(ValidationFlags::all(), allowed).validate(&module).map_err(|error| error.emit_to_string(&source))
     };
-    let plain = validate(Capabilities::empty());
+    let [f16, cooperative] = ["f16", "wgpu_cooperative_matrix"].map(|name| source.contains(&format!("enable {name};")));
+    let mut enabled = Capabilities::empty();
+    enabled.set(Capabilities::SHADER_FLOAT16, f16);
+    enabled.set(Capabilities::COOPERATIVE_MATRIX, cooperative);
+    let plain = validate(enabled);
     let subgroups = plain.is_err();
-    let info = plain.or_else(|_| validate(Capabilities::SUBGROUP))?;
+    let info = plain.or_else(|_| validate(enabled | Capabilities::SUBGROUP))?;
     let only = Some((ShaderStage::Compute, entry));
     let (module, info) = pipeline_constants::process_overrides(&module, &info, only, &Default::default())?;
-    let variant = Variant { module: &module, info: &info, entry, subgroups };
-    for (ending, code) in [("spv", variant.spirv()), ("metal", variant.metal()), ("hlsl", variant.hlsl())] {
+    let variant = Variant { module: &module, info: &info, entry, subgroups, f16, cooperative };
+    let outputs = match (newest_spirv, cooperative) {
+        (true, _) => vec![("spv", variant.spirv((1, 6)))],
+        (false, true) => vec![("spv", variant.oldest_spirv()), ("metal", variant.metal())],
+        (false, false) => vec![("spv", variant.oldest_spirv()), ("metal", variant.metal()), ("hlsl", variant.hlsl())],
+    };
+    for (ending, code) in outputs {
         std::fs::write(path.with_extension(ending), code.map_err(|error| format!("as .{ending}: {error}"))?)?;
     }
     Ok(())
@@ -103,8 +123,10 @@ fn translate(path: &Path) -> Result<()> {
 
 fn main() -> ExitCode {
     let mut status = ExitCode::SUCCESS;
-    for path in std::env::args_os().skip(1).map(PathBuf::from) {
-        if let Err(error) = translate(&path) {
+    let mut arguments = std::env::args_os().skip(1).peekable();
+    let newest_spirv = arguments.next_if(|first| first == "--newest-spirv").is_some();
+    for path in arguments.map(PathBuf::from) {
+        if let Err(error) = translate(&path, newest_spirv) {
             eprintln!("{}: {error}", path.display());
             status = ExitCode::FAILURE;
         }
