@@ -6,6 +6,8 @@ python dev.py quick [ARG...]   pytest without the slow tests and the GPU's
 python dev.py gpus [ARG...]    the GPU tests on each driver, subgroup width and set of limits
 python dev.py lint             rustfmt, clippy, rustdoc, ruff, mypy and stubtest
 python dev.py bench [ARG...]   benchmarks/compare.py
+python dev.py report [ARG...]  tests and benchmarks on a real GPU, within ten minutes, into one file
+python dev.py bundle [ARG...]  that report as one file to run on a machine with no network
 python dev.py build            only the build
 """
 
@@ -92,7 +94,7 @@ def lint() -> None:
 
 def main() -> None:
     task, *arguments = sys.argv[1:] or [""]
-    if task not in ("train", "test", "quick", "gpus", "lint", "bench", "build"):
+    if task not in ("train", "test", "quick", "gpus", "lint", "bench", "report", "bundle", "build"):
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"tapegrad needs Python 3.11 or later, and this is {sys.version.split()[0]}")
@@ -109,6 +111,8 @@ def main() -> None:
         run(PYTHON, "-m", "pytest", "-m", "not slow and not gpu", *arguments)
     elif task == "gpus":
         run(PYTHON, ROOT / "tests" / "gpu_matrix", *arguments, cwd=Path.cwd())
+    elif task in ("report", "bundle"):
+        run(PYTHON, ROOT / "tests" / "gpu_report" / f"{task}.py", *arguments, cwd=Path.cwd())
     elif task == "lint":
         lint()
 

@@ -45,9 +45,10 @@ def _addition(megabytes: int, device: _core.device) -> Work:
     return lambda: a.add_(b)
 
 
-def _step(rows: int, device: _core.device) -> Work:
-    model = Transformer(architecture("nano", 65)).to(device)
-    optimizer, ids = optim.AdamW(model.parameters()), random.randint(65, (rows, 65))
+def training_step(preset: str, vocabulary: int, shape: tuple[int, int], device: _core.device) -> Work:
+    """A preset's step on random rows of tokens."""
+    model = Transformer(architecture(preset, vocabulary)).to(device)
+    optimizer, ids = optim.AdamW(model.parameters()), random.randint(vocabulary, (shape[0], shape[1] + 1))
 
     def step() -> None:
         model.loss(ids[:, :-1], ids[:, 1:]).backward()
@@ -56,6 +57,10 @@ def _step(rows: int, device: _core.device) -> Work:
         optimizer.zero_grad()
 
     return step
+
+
+def _step(rows: int, device: _core.device) -> Work:
+    return training_step("nano", 65, (rows, 64), device)
 
 
 MATMUL = Speed("matmul", "GFLOP/s", (256, 512, 1024, 2048, 4096), "{:,} cubed", lambda n: 2e-9 * n**3, _matmul)

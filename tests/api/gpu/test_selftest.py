@@ -143,6 +143,7 @@ def test_a_check_that_raises_is_reported_and_the_next_is_not_blamed(gpu, monkeyp
         (["--check", "--device", "cpu"], "must be gpu"),
         (["--check", "--device", "gpu:99"], "no "),
         (["--seconds", "1"], "for --check"),
+        (["--report", "report.md", "--device", "cpu"], "must be gpu"),
     ],
 )
 def test_a_bad_request_is_explained(words, message, capsys):

@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import re
 from pathlib import Path
 
 from ... import _core, gpu
@@ -11,7 +12,7 @@ from ..._support.terminal import counted, printable
 from ..train.placement import is_contested
 from .options import between, opened
 
-_SECONDS = 60
+_SECONDS, _REPORT_SECONDS = 60, 300
 # The variables that change which driver is loaded, or how it is used.
 _VARIABLES = ("TAPEGRAD_BACKEND", "TAPEGRAD_BLAS", "TAPEGRAD_GPU_", "TAPEGRAD_ISA", "WGPU_")
 
@@ -39,8 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's flags."""
     add = parser.add_argument
     add("--check", action="store_true", help="test a GPU against the CPU, and print a report to paste into a bug")
-    add("--device", metavar="gpu:N", help="with --check: the one to test (default: the best)")
-    add("--seconds", type=between(float, 0, 10**6), metavar="N", help=f"with --check: about how long ({_SECONDS})")
+    add("--report", type=Path, metavar="FILE", help="test, train on and profile a GPU, and write a report to send")
+    add("--device", metavar="gpu:N", help="the one to test (default: the best)")
+    limits = f"about how long --check takes ({_SECONDS}), or the most that --report does ({_REPORT_SECONDS})"
+    add("--seconds", type=between(float, 0, 10**6), metavar="N", help=limits)
 
 
 def _write(text: str) -> None:
@@ -70,12 +73,24 @@ def _check(name: str, seconds: float) -> bool:
     return passed
 
 
+def _report(path: Path, name: str, seconds: float) -> bool:
+    from ..._selftest import survey
+
+    # Opening it is left to the parts, since a driver's crash or hang must be in the report.
+    if not re.fullmatch(r"gpu(:\d+)?", name):
+        raise InputError("--report tests a GPU against the CPU, so --device must be gpu or gpu:N")
+    return survey.write([*survey.correctness(name), survey.profile(name)], path, seconds)
+
+
 def main(arguments: argparse.Namespace) -> int:
     """Runs the command, and returns its status."""
+    name, seconds = arguments.device or "gpu", arguments.seconds
+    if arguments.report:
+        return int(not _report(arguments.report, name, _REPORT_SECONDS if seconds is None else seconds))
     if arguments.check:
-        return int(not _check(arguments.device or "gpu", _SECONDS if arguments.seconds is None else arguments.seconds))
-    if arguments.device or arguments.seconds is not None:
-        raise InputError("--device and --seconds are for --check")
+        return int(not _check(name, _SECONDS if seconds is None else seconds))
+    if arguments.device or seconds is not None:
+        raise InputError("--device and --seconds are for --check and --report")
     _list()
     if not gpu.is_available():
         print("No GPU was found. It needs a Vulkan, Metal or DX12 driver.")
