@@ -17,7 +17,7 @@ TILINGS = re.findall(
     r'"(\d+x\d+x\d+/\dx\d|direct/\d+)"', (ROOT / "rust/core/backend/matmul/tilings.rs").read_text(encoding="utf-8")
 )
 FORMS = ("NN", "NT", "TN", "TT")
-PRODUCT = ("math", "pointwise_ops", "blocks", "matmul_operands", "matmul_output")
+PRODUCT = ("blocks", "matmul_operands", "matmul_a", "matmul_b", "matmul_depth", "matmul_output")
 # Words after each array, which must be neither written nor read into a result.
 GUARD = 8
 
@@ -33,6 +33,13 @@ fn NAME4(ITEM i: u32, n: u32) -> vec4<f32> {
 fn set_NAME4(ITEM i: u32, n: u32, v: vec4<f32>) {
     for (var lane = 0u; lane < min(n, 4u); lane++) { set_NAME(START + i + lane, v[lane]); }
 }"""
+# What a product reads its operands with. The lanes from n on hold whatever lies there.
+FETCHERS = """
+alias Fetched_NAME = vec4<f32>;
+fn NAME_fetch4(i: u32, n: u32) -> vec4<f32> { return NAME4(i, 4u); }
+fn NAME_decode4(fetched: vec4<f32>, i: u32) -> vec4<f32> { return fetched; }
+fn NAME_halves4(fetched: vec4<f32>, i: u32) -> vec4<u32> { return vec4(0u); }
+"""
 FAIL = "fn fail(code: u32, culprit: i32, limit: u32) {}"
 
 
@@ -121,10 +128,12 @@ def multiply(device, tiling, form, a, b, out, span, bias=None, accumulate=False,
     (batches, rows, depth), columns = a.shape, b.shape[-1]
     sizes = [int(size) for size in re.findall(r"\d+", tiling)]
     if tiling.startswith("direct"):
-        entry, constants = "matmul_direct", {"THREADS": 128, "LANES": sizes[0], "LANES_FIRST": form[1] == "T"}
+        files, constants = ["matmul_direct"], {"THREADS": 128, "LANES": sizes[0], "LANES_FIRST": form[1] == "T"}
         groups = math.ceil(batches * math.ceil(rows / 4) * math.ceil(columns / 4) * sizes[0] / 128)
     else:
-        entry, constants = "matmul_tiled", dict(zip(("TILE_ROWS", "TILE_COLUMNS", "TILE_DEPTH"), sizes, strict=False))
+        files = ["matmul_staging", "matmul_tiled"]
+        constants = dict(zip(("TILE_ROWS", "TILE_COLUMNS", "TILE_DEPTH"), sizes, strict=False))
+        constants |= {"THREADS": sizes[0] * sizes[1] // (sizes[3] * sizes[4])}
         constants |= {"BLOCKS_DOWN": sizes[3] // 4, "BLOCKS_ACROSS": sizes[4] // 4}
         groups = batches * math.ceil(rows / sizes[0]) * math.ceil(columns / sizes[1])
     constants |= {"A_DEPTH_CONTIGUOUS": form[0] == "N", "B_DEPTH_CONTIGUOUS": form[1] == "T"}
@@ -134,13 +143,14 @@ def multiply(device, tiling, form, a, b, out, span, bias=None, accumulate=False,
     numbers |= {"a_stride": a.shape[2], "b_stride": b.shape[2], "span": span, "groups_per_part": groups}
     numbers |= {"batches": batches, "rows": rows, "depth": depth, "columns": columns}
     operands, groups = {"a": a, "b": b, "bias": bias, "out": out}, groups * math.ceil(depth / span)
-    launch(device, (*PRODUCT, entry), entry, groups, constants, numbers, operands, activation(function))
+    extra = activation(function) + "".join(FETCHERS.replace("NAME", name) for name in "ab")
+    launch(device, (*PRODUCT, *files), files[-1], groups, constants, numbers, operands, extra)
 
 
 @pytest.mark.parametrize(("tiling", "form"), list(zip(TILINGS, itertools.cycle(FORMS))))
 def test_each_tiling_with_ragged_edges_a_bias_and_an_activation(tiling, form, device, rng):
     a, b, bias, out = normal(rng, 2, 133, 37), normal(rng, 2, 37, 130), normal(rng, 130), np.full((2, 133, 130), np.nan)
-    multiply(device, tiling, form, a, b, out, 48, bias, function="max(x, 0.0)")
+    multiply(device, tiling, form, a, b, out, 64, bias, function="max(x, 0.0)")
     assert_close(out, np.maximum(a @ b + bias, 0))
 
 
@@ -152,7 +162,7 @@ def test_the_tilings_were_found():
 def test_a_deep_product_in_parts_adds_to_what_is_there(tiling, device, rng):
     a, b, out = normal(rng, 1, 5, 300), normal(rng, 1, 300, 7), normal(rng, 1, 5, 7)
     expected, partials = out + a @ b, np.full((3, *out.shape), np.nan)
-    multiply(device, tiling, "NN", a, b, partials, 112)
+    multiply(device, tiling, "NN", a, b, partials, 128)
     numbers, operands = {"batches": 1, "rows": 5, "columns": 7, "parts": 3}, {"partials": partials, "bias": None}
     files = ("matmul_output", "matmul_parts")
     launch(device, files, "add_parts", 1, {"ACCUMULATE": True}, numbers, operands | {"out": out}, activation("x"))
@@ -165,6 +175,10 @@ def launch_list(device, files, entry, piece, constants, numbers, operands, extra
     launch(device, ("lists", *files), entry, groups, constants, numbers | {"lens": lens}, operands, extra)
 
 
+def gate(failed):
+    return f"fn is_stopped() -> bool {{ return {str(failed).lower()}; }}"
+
+
 def tensors(rng):
     return [normal(rng, size) for size in (1, 1024, 2501, 6, 1025)]
 
@@ -172,9 +186,8 @@ def tensors(rng):
 def update(device, operands, nesterov=False, failed=False, **numbers):
     unused = dict.fromkeys(("penalty", "mean_rate", "retention", "square_rate", "eps", "root_correction"), 0.0)
     numbers = unused | {"grad_sign": 1.0, "decay": 1.0} | numbers
-    gate = f"fn has_failed() -> bool {{ return {str(failed).lower()}; }}"
     operands |= {name: [None] for name in ("mean", "square") if name not in operands}
-    launch_list(device, ("optim",), "update", 1024, {"NESTEROV": nesterov}, numbers, operands, gate)
+    launch_list(device, ("optim",), "update", 1024, {"NESTEROV": nesterov}, numbers, operands, gate(failed))
 
 
 def test_adamw(device, rng):
@@ -229,7 +242,7 @@ def test_the_norm_in_two_stages(size, device, rng):
 def test_scaling(factor, device, rng):
     operands = {"values": tensors(rng), "factor": factor and np.array([factor])}
     expected = np.concatenate(operands["values"]) * (factor or 0)
-    launch_list(device, ("scale",), "scale", 1024, {}, {}, operands)
+    launch_list(device, ("scale",), "scale", 1024, {}, {}, operands, gate(False))
     assert_close(np.concatenate(operands["values"]), expected)
 
 

@@ -164,7 +164,11 @@ impl<B> Pool<B> {
     }
 
     pub fn reset_peak(&self) {
-        self.peak.store(self.live.load(Relaxed), Relaxed);
+        self.restore_peak(0);
+    }
+
+    pub fn restore_peak(&self, peak: usize) {
+        self.peak.store(self.live.load(Relaxed).max(peak), Relaxed);
     }
 
     pub fn stats(&self) -> MemoryStats {

@@ -1,6 +1,7 @@
 //! Users' shaders, and what tests and benchmarks ask of a GPU.
 
 use crate::convert::{Core, LONG, call};
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
 use tapegrad::ops::{self, Operand};
@@ -33,8 +34,22 @@ fn on_late_error(py: Python<'_>, beside: Core<Tensor>, bytes: usize, undo: Py<Py
     if beside.may_fail_late() { call(py, LONG, || beside.on_late_error(bytes, undo)) } else { Ok(()) }
 }
 
+#[pyfunction]
+fn find_cache_with(find: Py<PyAny>) {
+    tuning::find_cache_with(move || {
+        Python::attach(|py| {
+            let folder = find.bind(py).call0().and_then(|folder| folder.extract());
+            if folder.as_ref().is_err_and(|error| error.is_instance_of::<PyKeyboardInterrupt>(py)) {
+                // SAFETY: it may be called at any time. Python raises the interrupt again once the product returns.
+                unsafe { pyo3::ffi::PyErr_SetInterrupt() };
+            }
+            folder.ok()
+        })
+    });
+}
+
 functions! {
-    also on_late_error;
+    also find_cache_with, on_late_error;
     classes Kernel;
     fn may_fail_late(tensor: Core<Tensor>) -> bool, 0 => Ok(tensor.may_fail_late());
     fn require(holds: Core<Tensor>, message: &str) -> (), holds.numel() => holds.require(message);
@@ -45,10 +60,6 @@ functions! {
     fn cooperative_tilings(device: Core<Device>) -> Vec<&'static str>, LONG => tuning::matmul_tilings(*device, true);
     fn matmul_speeds(device: Core<Device>) -> BTreeMap<&'static str, f32>, LONG => tuning::matmul_speeds(*device);
     fn set_matmul_speeds(device: Core<Device>, speeds: BTreeMap<String, f32>) -> (), LONG => tuning::set_matmul_speeds(*device, speeds);
-    fn find_cache_with(find: Py<PyAny>) -> (), 0 => {
-        tuning::find_cache_with(move || Python::attach(|py| find.bind(py).call0().and_then(|folder| folder.extract()).ok()));
-        Ok(())
-    };
     fn force_matmul_tiling(device: Core<Device>, name: Option<&str>) -> (), LONG => tuning::force_matmul_tiling(*device, name);
     fn chosen_matmul_tiling(device: Core<Device>, batches: usize, rows: usize, depth: usize, columns: usize) -> &'static str, LONG =>
         tuning::chosen_matmul_tiling(*device, [batches, rows, depth, columns], false);

@@ -5,6 +5,7 @@ import pytest
 
 import tapegrad as tg
 from helpers import assert_close, leaf, normal
+from products import forced, on, with_speeds
 from tapegrad import _core
 from tapegrad.nn import functional as F
 
@@ -24,12 +25,6 @@ TILINGS = [
 ]
 
 
-def on(device, array, transposed=False, dtype=tg.float32):
-    if transposed:
-        return tg.tensor(array.swapaxes(-1, -2).copy(), dtype=dtype, device=device).mT
-    return tg.tensor(array, dtype=dtype, device=device)
-
-
 def dispatches(device, work):
     before = _core.gpu_counters(device)["dispatches"]
     work()
@@ -40,15 +35,15 @@ def dispatches(device, work):
 def tiling(request, gpu):
     if request.param not in _core.matmul_tilings(gpu):
         pytest.skip("it needs more workgroup memory")
-    _core.force_matmul_tiling(gpu, request.param)
-    yield
-    _core.force_matmul_tiling(gpu, None)
+    with forced(gpu, request.param):
+        yield
 
 
 def test_every_tiling_is_tested_and_the_rule_suits_the_shape(gpu):
     assert set(_core.matmul_tilings(gpu)) <= set(TILINGS)
-    assert _core.chosen_matmul_tiling(gpu, 1, 4096, 4096, 4096).startswith("128x128")
-    assert _core.chosen_matmul_tiling(gpu, 1, 1, 4096, 4096).startswith(("direct", "16x"))
+    with with_speeds(gpu, dict.fromkeys(_core.matmul_tilings(gpu), 0.0)):
+        assert _core.chosen_matmul_tiling(gpu, 1, 4096, 4096, 4096).startswith("128x128")
+        assert _core.chosen_matmul_tiling(gpu, 1, 1, 4096, 4096).startswith(("direct", "16x"))
     assert _core.chosen_matmul_tiling(gpu, 70_000, 1, 2, 1) == "direct/1"
     with pytest.raises(ValueError, match="choose from"):
         _core.force_matmul_tiling(gpu, "1x1")
@@ -80,6 +75,15 @@ def test_narrow_weights_are_read_where_they_lie(dtype, depth, gpu, rng):
     result.backward(on(gpu, grad))
     assert_close(result, x @ weight.T)
     assert_close(tensor.grad, grad @ weight)
+
+
+@pytest.mark.parametrize("dtype", [tg.float16, tg.bfloat16], ids=str)
+@pytest.mark.parametrize("depth", [23, 9001])
+def test_a_narrow_result_is_rounded_once(dtype, depth, gpu, rng):
+    # Whole numbers, so that every sum is exact in f32 in any order. Rows of the result share words.
+    a, b = rng.integers(-2, 3, (3, depth)), rng.integers(-40, 41, (depth, 5))
+    found = on(gpu, a, dtype=dtype) @ on(gpu, b, dtype=dtype)
+    assert found.dtype == dtype and found.tolist() == tg.tensor(a @ b).to(dtype).tolist()
 
 
 def test_views_that_start_inside_a_quad_or_repeat_elements(gpu, rng):

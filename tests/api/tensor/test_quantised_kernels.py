@@ -6,31 +6,11 @@ import pytest
 
 import tapegrad as tg
 from helpers import assert_close, leaf, normal
+from products import FORMATS, SCALES, forced, random_blocks, theirs
 from tapegrad import _core
 
-FORMATS = _core.Quantised.formats()
-# Where in a block its float16 scales start.
-SCALES = {
-    **{"Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2], "Q8_0": [0], "Q2_K": [80, 82], "Q3_K": [108]},
-    **{"Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208], "IQ4_NL": [0], "IQ4_XS": [0]},
-}
 # The root of the mean squared error on standard normal weights.
 ERRORS = {"Q8_0": 0.0056, "Q5_0": 0.044, "Q4_K": 0.073, "Q6_K": 0.0185}
-
-
-def theirs(format, data, rows):
-    return gguf.dequantize(data.reshape(rows, -1), gguf.GGMLQuantizationType[format])
-
-
-def random_blocks(rng, format, rows, columns, device, scales=None):
-    """A reader, its words, and the matrix as `gguf` decodes it."""
-    weights, size = FORMATS[format]
-    data = rng.integers(0, 256, (rows * columns // weights, size), np.uint8)
-    for at in SCALES[format]:
-        drawn = rng.uniform(-0.01, 0.01, len(data)) if scales is None else rng.choice(scales, len(data))
-        data[:, at : at + 2] = drawn.astype(np.float16)[:, None].view(np.uint8)
-    words = np.pad(data.reshape(-1), (0, -data.size % 4)).view(np.int32)
-    return _core.Quantised(format, rows, columns), tg.tensor(words, device=device), theirs(format, data, rows)
 
 
 def check_product(rng, format, tokens, rows, columns, device, biased=True):
@@ -90,12 +70,9 @@ def test_long_depths_forward_and_backward(format, tokens, device, rng):
 
 @pytest.mark.slow
 def test_every_tiling_of_a_gpu(gpu, rng):
-    try:
-        for tiling in _core.matmul_tilings(gpu):
-            _core.force_matmul_tiling(gpu, tiling)
+    for tiling in _core.matmul_tilings(gpu):
+        with forced(gpu, tiling):
             check_product(rng, "Q8_0", (133,), 131, 160, gpu)
-    finally:
-        _core.force_matmul_tiling(gpu, None)
 
 
 def test_strided_empty_and_wide_inputs_and_second_derivatives(rng):

@@ -69,12 +69,24 @@ pub(super) static TILINGS: [Tiling; COUNT] = [
 
 const DIRECT_THREADS: usize = 128;
 pub(super) const COOPERATIVE_DEPTH: usize = 32;
+/// Eight matrices of 16 x 16. AMD's compiler spills with twice as many.
+const MOST_SUMS_OF_A_SUBGROUP: usize = 2048;
 /// The most parts into which the depth is cut, to be added up by a second dispatch.
 const MAX_PARTS: usize = 256;
 
 /// Those that an adapter can run, with their places in [`TILINGS`].
 pub(super) fn fitting(limits: &Limits) -> impl Iterator<Item = (usize, &'static Tiling)> {
     TILINGS.iter().enumerate().filter(|(_, tiling)| tiling.fits(limits))
+}
+
+/// The workgroup memory of a cooperative tiling, if subgroups of every width in the range can hold its sums.
+fn cooperative_bytes([rows, columns]: [usize; 2], threads: usize, side: usize, widths: [usize; 2]) -> Option<usize> {
+    // Subgroups stand two abreast, and each holds up to 4 x 4 matrices.
+    let [most, fewest] = widths.map(|width| threads / width.max(1));
+    let is_covered = columns <= 2 * 4 * side && rows <= fewest / 2 * 4 * side;
+    let (tiles, results) =
+        (2 * (rows + columns) * (COOPERATIVE_DEPTH + 8), 4 * side * side * most.min(2 * rows / side));
+    (is_covered && rows * columns <= fewest * MOST_SUMS_OF_A_SUBGROUP).then_some(tiles + results)
 }
 
 /// A batch of products.
@@ -99,13 +111,10 @@ impl Tiling {
         match self.form {
             // With 128 bytes of padding on each side.
             Form::Tiled { rows, columns, depth, .. } => 4 * (rows + columns) * depth + 256 <= limits.workgroup_bytes,
-            Form::Cooperative { rows, columns, threads } => limits.cooperative.is_some_and(|side| {
-                // Subgroups stand two abreast, and each holds up to 4 x 4 matrices.
-                let [most, fewest] = limits.subgroup_sizes.map(|size| threads / size);
-                let is_covered = columns <= 2 * 4 * side && rows <= fewest / 2 * 4 * side;
-                let tiles = 2 * (rows + columns) * (COOPERATIVE_DEPTH + 8);
-                is_covered && tiles + 4 * side * side * most.min(2 * rows / side) <= limits.workgroup_bytes
-            }),
+            Form::Cooperative { rows, columns, threads } => limits
+                .cooperative
+                .and_then(|side| cooperative_bytes([rows, columns], threads, side, limits.subgroup_sizes))
+                .is_some_and(|bytes| bytes <= limits.workgroup_bytes),
             Form::Direct { .. } => true,
         }
     }
@@ -143,5 +152,28 @@ impl Tiling {
         let depth = (sizes.depth.div_ceil(parts).next_multiple_of(step) + 2 * step) as f32;
         let in_use = (groups * threads as f32 / limits.busy_threads as f32).min(1.0);
         groups * outputs as f32 * depth / in_use * if parts > 1 { 1.2 } else { 1.0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cooperative_tilings_suit_the_matrices_and_subgroups_of_each_maker() {
+        let names = |side, subgroup_sizes| {
+            let fits = |tiling: &&Tiling| match tiling.form {
+                Form::Cooperative { rows, columns, threads } => {
+                    cooperative_bytes([rows, columns], threads, side, subgroup_sizes)
+                        .is_some_and(|bytes| bytes <= 32_768)
+                }
+                _ => false,
+            };
+            TILINGS.iter().filter(fits).map(|tiling| &tiling.name["cooperative/".len()..]).collect::<Vec<_>>()
+        };
+        let (nvidia, rdna3, apple) = (names(16, [32, 32]), names(16, [32, 64]), names(8, [32, 32]));
+        assert_eq!(nvidia, ["128x128", "128x64", "64x64", "32x32"]);
+        assert_eq!(rdna3, ["128x64", "64x64"]);
+        assert_eq!(apple, ["128x64", "64x64", "32x32"]);
     }
 }

@@ -4,7 +4,8 @@
 
 use super::stream::MAX_DISPATCHES;
 use super::{Gpu, GpuBuffer};
-use crate::Result;
+use crate::{Error, Result};
+use std::thread;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages as Usage;
 
@@ -107,10 +108,14 @@ impl Gpu {
         finish().map(|()| start.elapsed())
     }
 
-    /// Runs work that is no part of the program's, and leaves it out of the counts of dispatches and uploads.
-    pub fn aside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let before = self.counters();
-        let outcome = work();
+    /// Runs work that is no part of the program's, and leaves it out of the counts of dispatches and uploads, and of
+    /// the peak of memory. It gets a thread of its own, which is in no profiler's span, and whose dispatches no
+    /// recording keeps.
+    pub fn aside<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let (before, peak) = (self.counters(), self.pool.stats().peak_bytes);
+        let outcome = thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, work).ok()?.join().ok());
+        let outcome = outcome.unwrap_or_else(|| Err(Error::Runtime("a thread of the GPU's did not finish".into())));
+        self.pool.restore_peak(peak);
         self.with_stream(|stream| {
             (stream.counters.dispatches, stream.counters.uploads) = (before.dispatches, before.uploads);
             outcome
