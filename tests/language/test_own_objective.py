@@ -38,7 +38,7 @@ def with_head(kind):
 @pytest.mark.parametrize("rows", [4, 128])
 @pytest.mark.parametrize("kind", ["tied", "untied", "frozen", "hooked"])
 def test_log_probs_and_their_derivatives_are_those_of_the_whole_logits(kind, rows, device, monkeypatch):
-    monkeypatch.setattr(head, "_CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(head, "_CHUNK_ELEMENTS", {"cpu": 1, "gpu": 1})
     monkeypatch.setattr(head, "_LEAST_ROWS", rows)
     model, ids, targets = with_head(kind).to(device), random_ids(), random_ids()
     targets[0, :3] = targets[1, 5] = targets[1, 7:] = -100
@@ -62,7 +62,7 @@ def test_log_probs_and_their_derivatives_are_those_of_the_whole_logits(kind, row
 
 @pytest.mark.parametrize(("frozen", "passes"), [(True, 1), (False, 2)])
 def test_logits_come_in_chunks_and_only_once_under_a_frozen_head(frozen, passes, monkeypatch):
-    monkeypatch.setattr(head, "_CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(head, "_CHUNK_ELEMENTS", {"cpu": 1, "gpu": 1})
     monkeypatch.setattr(head, "_LEAST_ROWS", 6)
     seen, logits = [], head.logits
     monkeypatch.setattr(head, "logits", lambda hidden, *rest: seen.append(len(hidden)) or logits(hidden, *rest))

@@ -65,7 +65,7 @@ def decoded(model):
 def check_like_decoded(model, monkeypatch):
     """In a step that decodes no matrix, and has several chunks of logits."""
     plain, ids = decoded(model), random_ids(2, 12)
-    monkeypatch.setattr(head, "chunk_rows", lambda vocabulary: 9)
+    monkeypatch.setattr(head, "chunk_rows", lambda vocabulary, device: 9)
     monkeypatch.setattr(QuantisedMatrix, "decoded", None)
     losses = []
     for each in (model, plain):

@@ -33,7 +33,7 @@ def assert_same_gradients(found, expected):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(_head, "_CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(_head, "_CHUNK_ELEMENTS", {"cpu": 1, "gpu": 1})
     monkeypatch.setattr(_head, "_LEAST_ROWS", 4)
 
 
@@ -97,6 +97,12 @@ def test_the_loss_is_the_summed_cross_entropy_of_the_logits(family, chunked, fro
     assert_same_gradients(gradients(model, loss * 0.3), gradients(model, expected * 0.3))
     with tg.no_grad():
         assert_close(model.loss(ids, targets), expected)
+
+
+def test_a_gpu_takes_larger_chunks_of_logits_and_each_fits_a_binding(gpu):
+    on_cpu, on_gpu = (_head.chunk_rows(49_152, tg.device(name)) for name in ("cpu", gpu))
+    assert on_gpu > 3 * on_cpu
+    assert 4 * 49_152 * on_gpu <= _core.gpu_facts(gpu)["max_binding_bytes"]
 
 
 def test_a_loss_with_nothing_scored_is_zero_with_zero_gradients(device):

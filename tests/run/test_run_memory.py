@@ -54,7 +54,7 @@ def test_the_expected_peak_follows_packing_and_sharing(recomputes):
     loads = list(learner.planner.loads(learner.planner.step([(0, as_part(batch))])))
     assert [(load.tokens, load.after) for load in loads] == [(100, 0), *[(80, 100)] * 4]
     held = tg.memory_stats()["peak_bytes"] - before
-    assert needs.peak(loads) - expected_state == pytest.approx(held - expected_state, rel=0.25)
+    assert needs.peak(loads, tg.device("cpu")) - expected_state == pytest.approx(held - expected_state, rel=0.25)
 
 
 @pytest.fixture

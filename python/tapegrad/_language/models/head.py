@@ -11,13 +11,18 @@ from ...utils.checkpoint import checkpoint
 from ..data import IGNORED
 from .layers import Linear
 
-# A chunk of logits has about this many elements, but enough rows to be worth a pass over the head's weights.
-_CHUNK_ELEMENTS = 2**23
+# Every chunk of logits is a pass over the head's weights, and over their gradient. A CPU wants a chunk to stay in its
+# cache. A GPU wants few chunks, within what the smallest can spare and in one binding.
+_CHUNK_ELEMENTS = {"cpu": 2**23, "gpu": 2**26}
+# Enough to be worth that pass, and the height of a GPU's tallest tile.
 _LEAST_ROWS = 128
 
 
-def chunk_rows(vocabulary: int) -> int:
-    return max(_LEAST_ROWS, _CHUNK_ELEMENTS // vocabulary)
+def chunk_rows(vocabulary: int, device: _core.device) -> int:
+    if device.type in ("cpu", "meta"):
+        return max(_LEAST_ROWS, _CHUNK_ELEMENTS["cpu"] // vocabulary)
+    elements = min(_CHUNK_ELEMENTS["gpu"], _core.gpu_facts(device)["max_binding_bytes"] // 4)
+    return max(1, elements // vocabulary // _LEAST_ROWS) * _LEAST_ROWS
 
 
 def logits(hidden: Tensor, weight: Tensor, cap: float | None) -> Tensor:
@@ -98,7 +103,8 @@ class Head(NamedTuple):
 
     def _chunks_in(self, hidden: Tensor) -> int:
         matrix = self.layer if isinstance(self.layer, Tensor) else getattr(self.layer, "weight", None)
-        return math.ceil(len(hidden) / (chunk_rows(len(matrix)) if isinstance(matrix, Tensor) else _LEAST_ROWS))
+        rows = chunk_rows(len(matrix), hidden.device) if isinstance(matrix, Tensor) else _LEAST_ROWS
+        return math.ceil(len(hidden) / rows)
 
     def losses(self, hidden: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy of each of (rows, width) hidden states against its target."""

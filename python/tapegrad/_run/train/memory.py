@@ -162,17 +162,18 @@ class Needs:
         copies = load.copied_keys * keys + (load.tokens * mixed if load.packed else 0)
         return load.tokens * self.per_token + self._in_all_layers(copies) + load.after * waiting
 
-    def _head(self, scored: int) -> int:
+    def _head(self, chunk: int) -> int:
         """A chunk's logits and their gradient; and the head's own gradient, which is summed from several."""
         rows, width = self.config.vocabulary, self.config.width
         frozen = (weight := self._model._head.weight) is not None and not weight.requires_grad
-        return 4 * rows * (2 * min(scored, chunk_rows(rows)) + (0 if frozen else 2 * width))
+        return 4 * rows * (2 * chunk + (0 if frozen else 2 * width))
 
-    def peak(self, loads: Sequence[Load], on_cpu: bool = True) -> int:
+    def peak(self, loads: Sequence[Load], device: _core.device) -> int:
         """Of the tensors, given each pass in turn."""
-        largest = max(map(self._of, loads))
-        live, vocabulary = self.state + largest + self._head(max(load.scored for load in loads)), self.config.vocabulary
-        chunks = [load.scored / math.ceil(load.scored / chunk_rows(vocabulary)) for load in loads if load.scored]
+        largest, vocabulary, on_cpu = max(map(self._of, loads)), self.config.vocabulary, device.type == "cpu"
+        at_once = chunk_rows(vocabulary, device)
+        live = self.state + largest + self._head(min(at_once, max(load.scored for load in loads)))
+        chunks = [load.scored / math.ceil(load.scored / at_once) for load in loads if load.scored]
         # A token's widest activation is about four times the model's width.
         most = _LARGEST_IN_ARENA if on_cpu else 0
         idle = _idle(load.tokens for load in loads if load.tokens * 16 * self.config.width > most) * self.per_token

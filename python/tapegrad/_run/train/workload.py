@@ -55,14 +55,14 @@ def fitted(design: Design, device: _core.device, note: Note) -> tuple[Design, in
     """With activation checkpointing if it needs that; and the most that a process will hold, or hold on its GPU."""
     loads, needs = _loads(design), design.needs
     if device.type != "cpu":
-        return design, needs.peak(loads, on_cpu=False)
+        return design, needs.peak(loads, device)
     room, processes = machine_memory(), process_group().local_size
-    peak = plain = needs.peak(loads) + resident_bytes()
+    peak = plain = needs.peak(loads, device) + resident_bytes()
     asked = design.plan.setup.activation_checkpointing
     is_tight = peak * processes > _COMFORTABLE * room
     if asked is None and (is_tight or needs.blocks):
         recomputing = replace(needs, recomputes=True)
-        if (least := recomputing.peak(loads) + resident_bytes()) < peak - (0 if is_tight else _WORTH_SAVING):
+        if (least := recomputing.peak(loads, device) + resident_bytes()) < peak - (0 if is_tight else _WORTH_SAVING):
             design, peak = replace(design, needs=recomputing), least
     if peak * processes > room:
         rows = design.plan.settings.pass_rows
