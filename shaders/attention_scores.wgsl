@@ -4,48 +4,48 @@
 struct Scores {
     visible: vec4<bool>,
     value: vec4<f32>,
-    // The value's derivative with respect to the dot product.
+    // The soft cap's derivative.
     slope: vec4<f32>,
-    dropout: vec4<f32>,
 }
 
-fn stats_row(batch: u32, head: u32, i: u32) -> u32 { return (batch * p.heads + head) * p.queries + i; }
+// The keys that query i sees, but for the mask. The end may come before the start.
+fn seen_by(i: u32) -> Span {
+    let after = i + p.query_offset + 1u;
+    return Span(after - min(after, p.window), select(p.keys, min(p.keys, after), p.causal != 0u));
+}
 
-// For query i, and the keys from j on.
-fn scores_of(products: vec4<f32>, batch: u32, head: u32, i: u32, j: u32) -> Scores {
-    let position = vec4(i + p.query_offset);
-    let keys = vec4(0u, 1u, 2u, 3u) + j;
-    var scores = Scores(vec4(i < p.queries) & (keys < vec4(p.keys)), products * p.scale, vec4(p.scale), vec4(1.0));
-    if p.causal != 0u { scores.visible &= keys <= position; }
-    if p.windowed != 0u { scores.visible &= keys + p.window > position; }
-    if !any(scores.visible) { return scores; }
+// Each of these is for query i, and the keys from j on.
+fn mask_of(batch: u32, head: u32, i: u32, j: u32) -> vec4<f32> {
+    let strides = p.mask_strides[0];
+    let start = min(i, p.queries - 1u) * strides.y + head * strides.z + batch * strides.w;
+    let at = min(vec4(0u, 1u, 2u, 3u) + j, vec4(p.keys - 1u)) * strides.x + start;
+    return vec4(mask(at.x), mask(at.y), mask(at.z), mask(at.w));
+}
+
+fn scores_of(products: vec4<f32>, bias: vec4<f32>, i: u32, j: u32) -> Scores {
+    let seen = seen_by(i);
+    let count = select(0u, seen.end - min(seen.start, seen.end), i < p.queries);
+    // A key before the start wraps round to a large number.
+    var scores = Scores(vec4(0u, 1u, 2u, 3u) + (j - seen.start) < vec4(count), products * p.scale, vec4(1.0));
     if CAPPED {
         let z = scores.value / p.cap;
         let squashed = vec4(safe_tanh(z.x), safe_tanh(z.y), safe_tanh(z.z), safe_tanh(z.w));
         scores.value = squashed * p.cap;
-        scores.slope *= 1.0 - squashed * squashed;
+        scores.slope = 1.0 - squashed * squashed;
     }
     if HAS_mask {
-        let strides = p.mask_strides[0];
-        let at = min(keys, vec4(p.keys - 1u)) * strides.x + (i * strides.y + head * strides.z + batch * strides.w);
-        let bias = vec4(mask(at.x), mask(at.y), mask(at.z), mask(at.w));
         scores.visible &= bitcast<vec4<u32>>(bias) != vec4(0xff800000u);
         scores.value += bias;
-    }
-    if DROPOUT {
-        for (var lane = 0u; lane < 4u; lane++) {
-            let counter = wide_mul_add(stats_row(batch, head, i), p.keys, j + lane);
-            scores.dropout = vec4(scores.dropout.yzw, dropout_factor(counter));
-        }
     }
     return scores;
 }
 
-// The part of this launch's span of keys that a tile of queries can see, as (start, end).
-fn visible_keys(first_query: u32) -> vec2<u32> {
-    let position = first_query + p.query_offset;
-    var span = vec2(p.span_start, p.span_end);
-    if p.causal != 0u { span.y = min(span.y, position + TILE); }
-    if p.windowed != 0u && position >= p.window { span.x = max(span.x, (position + 1u - p.window) / TILE * TILE); }
-    return span;
+fn dropout_of(batch: u32, head: u32, i: u32, j: u32) -> vec4<f32> {
+    var factors = vec4(1.0);
+    if DROPOUT {
+        for (var lane = 0u; lane < 4u; lane++) {
+            factors = vec4(factors.yzw, dropout_factor(wide_mul_add(stats_row(batch, head, i), p.keys, j + lane)));
+        }
+    }
+    return factors;
 }

@@ -5,6 +5,7 @@ use super::{Generator, check_float};
 use crate::array::{Array, Dims, Shown, broadcast};
 use crate::autograd::{Grads, Spec};
 use crate::backend::attention::{self as backend, MAX_HEAD_SIZE};
+use crate::backend::precision::half_products;
 use crate::{DType, Result, Tensor};
 use tapegrad_kernels::attention::Options;
 
@@ -81,8 +82,9 @@ pub fn attention(
         options.query_offset
     );
     let [query, key, value] = inputs.each_ref().map(Some);
-    let out =
-        Attention { options, stats: None }.apply(&[query, key, value, mask.as_ref()])?.to_dtype(inputs[0].dtype())?;
+    let out = Attention { options, half_products: half_products(), stats: None }
+        .apply(&[query, key, value, mask.as_ref()])?
+        .to_dtype(inputs[0].dtype())?;
     if sizes.rank == 4 { Ok(out) } else { out.reshaped(&sizes.with_leading([queries, value_size])) }
 }
 
@@ -157,6 +159,8 @@ impl Sizes {
 /// Of a query, a key and a value in four dimensions, and perhaps an additive mask. The result is in their compute type.
 struct Attention {
     options: Options,
+    /// The backward pass computes the scores again, and must round as the forward pass did.
+    half_products: bool,
     stats: Option<Array>,
 }
 
@@ -190,7 +194,8 @@ impl Primitive for Attention {
     }
 
     fn compute(&mut self, x: &Inputs, _: &[Spec]) -> Result<Arrays> {
-        let (out, stats) = backend::Attention::new([&x[0], &x[1], &x[2]], x.get(3), self.options)?.forward()?;
+        let (out, stats) =
+            backend::Attention::new([&x[0], &x[1], &x[2]], x.get(3), self.options, self.half_products)?.forward()?;
         self.stats = Some(stats);
         Ok([out].into())
     }
@@ -202,7 +207,7 @@ impl Primitive for Attention {
     fn backward(&self, pass: &Backward) -> Result<Grads> {
         let inputs = [pass.input(0)?.array(), pass.input(1)?.array(), pass.input(2)?.array()];
         let mask = pass.optional(3)?.as_ref().map(Tensor::array);
-        let kernel = backend::Attention::new(inputs.each_ref(), mask.as_ref(), self.options)?;
+        let kernel = backend::Attention::new(inputs.each_ref(), mask.as_ref(), self.options, self.half_products)?;
         pass.of_arrays(kernel.backward(&pass.result()?.array(), left(&self.stats), &pass.grad().array())?)
     }
 }

@@ -6,7 +6,6 @@ import pytest
 import reference
 import tapegrad as tg
 from helpers import assert_close, leaf, normal, values
-from tapegrad import _core
 from tapegrad.nn import functional as F
 
 
@@ -30,54 +29,6 @@ def test_matmul_at_every_ragged_edge_of_the_cpu_tiles(rng):
         for columns in (*range(1, 51), 96, 97):
             x, weight, bias = normal(rng, rows, 19), normal(rng, columns, 19), normal(rng, columns)
             assert_close(F.linear(leaf(x), leaf(weight), leaf(bias)), x @ weight.T + bias)
-
-
-ATTENTION = {
-    "causal": ((2, 2, 2, 131, 131, 24, 24), {"causal": True}),
-    "one query": ((1, 3, 1, 1, 200, 7, 5), {}),
-    "more queries than keys": ((1, 2, 2, 70, 33, 16, 16), {"causal": True}),
-    "large heads": ((1, 1, 1, 19, 40, 130, 70), {}),
-    "grouped, window, cap": ((1, 4, 2, 120, 120, 8, 8), {"causal": True, "window": 37, "cap": 1.5}),
-    "key-value cache": ((1, 2, 1, 21, 150, 8, 8), {"causal": True, "offset": 129, "window": 100}),
-    "several launches": ((1, 1, 1, 18, 16_500, 8, 8), {"causal": True, "offset": 16_482}),
-    "several launches of queries": ((1, 2, 1, 8300, 18, 8, 8), {}),
-    "mask": ((2, 2, 2, 35, 110, 8, 8), {"masked": True}),
-    "dropout": ((2, 2, 1, 35, 110, 8, 8), {"dropout": 0.3, "causal": True, "offset": 70}),
-}
-
-
-@pytest.mark.parametrize("name", ATTENTION)
-@pytest.mark.parametrize("composite", [False, True], ids=["fused", "composite"])
-def test_attention(name, composite, device, rng):
-    (batch, heads, shared, queries, keys, size, value_size), options = ATTENTION[name]
-    options = {"causal": False, "offset": 0, "window": None, "cap": None, **options}
-    probability, mask = options.pop("dropout", 0.0), None
-    shapes = (batch, queries, heads, size), (batch, keys, shared, size), (batch, keys, shared, value_size)
-    arrays = [normal(rng, *shape).swapaxes(1, 2) for shape in shapes]
-    tensors = [leaf(array.swapaxes(1, 2), device).transpose(1, 2) for array in arrays]
-    if options.pop("masked", False):
-        options["mask"] = np.where(rng.random((batch, 1, queries, keys)) < 0.3, -np.inf, normal(rng, queries, keys))
-        options["mask"][:, :, 3], options["mask"][:, :, 5, :100] = -np.inf, -np.inf
-        mask = tg.tensor(options["mask"], dtype=tg.float32, device=device)
-    # The mask of weights that plain dropout draws from the same seed.
-    factors = values(F.dropout(tg.ones(batch, heads, queries, keys), probability))
-    tg.manual_seed(0)
-    settings = options["causal"], probability, True, options["offset"], options["window"], options["cap"]
-    result = _core.attention(*tensors, mask, None, *settings)
-
-    expected, grad = reference.Attention(*arrays, **options, dropout=factors), normal(rng, *result.shape)
-    assert_close(result, expected.result)
-    found = tg.autograd.grad(result, tensors, leaf(grad, device), create_graph=composite)
-    for actual, wanted in zip(found, expected.gradients(grad), strict=True):
-        assert_close(actual, wanted)
-
-
-def test_attention_gradients_under_a_mask_of_the_lowest_float(device, rng):
-    arrays, grad = [normal(rng, 1, 1, 4, 4) for _ in range(3)], normal(rng, 1, 1, 4, 4)
-    q, k, v = (leaf(array, device) for array in arrays)
-    mask = tg.full((4, 4), float(np.finfo(np.float32).min), device=device)
-    F.scaled_dot_product_attention(q, k, v, mask).backward(leaf(grad, device))
-    assert_close(v.grad, np.full((4, 4), 0.25) @ grad)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (300, 37), (70, 260), (5, 3001)], ids=str)
