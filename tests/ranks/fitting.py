@@ -13,6 +13,7 @@ from helpers import assert_close
 from packed_rows import alone, made, padded, tokens_seen
 from tapegrad import nn
 from tapegrad._run.train.settings import Settings
+from tapegrad._serialization.checkpoint import native
 from tapegrad._support.errors import InputError
 
 if not dist.is_initialized():
@@ -152,8 +153,8 @@ def test_a_callback_that_fails_on_one_rank_costs_no_step(out):
 
 
 def test_only_rank_0_makes_the_timed_saves(out, monkeypatch):
-    saves, save = [], tg.checkpoint.save
-    monkeypatch.setattr(tg.checkpoint, "save", lambda *given, **more: saves.append(save(*given, **more)))
+    saves, write = [], native.write
+    monkeypatch.setattr(native, "write", lambda *given: saves.append(write(*given)))
     fit(nn.Linear(3, 1), out, checkpoint_minutes=0)
     assert from_both(len(saves)) == [4, 0]
 

@@ -87,7 +87,7 @@ class Reducer:
         self._parameters = list(parameters)[::-1]
         # A GPU's gradients must be copied anyway, and each read-back stalls it, so there they all share buckets.
         on_cpus = all(gathered(group, all(each.is_cpu for each in self._parameters), "the planning of buckets"))
-        self._buckets = buckets_of(self._parameters, bucket_bytes, large_alone=on_cpus)
+        self._buckets = self._planned(bucket_bytes, on_cpus)
         # Set this for the backward pass that completes the gradients. That pass ends with `finish`.
         self.listening = self._broken = False
         self._reset()
@@ -100,9 +100,13 @@ class Reducer:
         for position, parameter in enumerate(self._parameters):
             weakref.finalize(self, parameter.register_post_accumulate_grad_hook(partial(hook, position)).remove)
 
+    def _planned(self, bucket_bytes: int, large_alone: bool) -> list[list[int]]:
+        return buckets_of(self._parameters, bucket_bytes, large_alone)
+
     def _reset(self) -> None:
         self._final: set[int] = set()
         self._sent: set[int] = set()
+        self._present = np.zeros(len(self._parameters), np.uint8)
         self._stand_ins: dict[int, Tensor] = {}
         self._waiting, self._travelling = deque(self._buckets), deque[Work]()
 
@@ -138,25 +142,31 @@ class Reducer:
             self.finish()
             self._broken = False
 
-    def _send(self, bucket: list[int]) -> None:
+    def _gradients(self, bucket: list[int]) -> list[Tensor]:
+        """Those that are about to be sent, with zeros for any that this rank lacks."""
         gradients = []
         for position in bucket:
             if (gradient := self._parameters[position].grad) is None:
                 gradient = self._stand_ins[position] = _core.zeros_like(self._parameters[position].detach())
+            else:
+                self._present[position] = True
             gradients.append(gradient)
-        staged = Staged(gradients)
+        self._sent.update(bucket)
+        return gradients
+
+    def _send(self, bucket: list[int]) -> None:
+        staged = Staged(self._gradients(bucket))
         if self._divisor != 1:
             staged.flat.div_(self._divisor)
         work = _arrays.all_reduce(self._group, "the sum of the gradients", staged.array, finish=staged.write_back)
         self._travelling.append(work)
-        self._sent.update(bucket)
 
     def finish(self) -> None:
         """Sends what is left, and waits for all. A parameter that has a gradient on no rank still has none."""
         self.listening = False
         while self._waiting:
             self._send(self._waiting.popleft())
-        present = np.array([each.grad is not None for each in self._parameters], np.uint8)
+        present = self._present
         for work in (*self._travelling, _arrays.all_reduce(self._group, "the sum of the gradients", present, "MAX")):
             work.wait()
         for position, gradient in self._stand_ins.items():

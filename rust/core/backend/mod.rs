@@ -21,7 +21,6 @@ macro_rules! with_summable {
 
 pub(crate) mod attention;
 pub(crate) mod batch_norm;
-pub(crate) mod cell;
 pub(crate) mod convolution;
 pub(crate) mod cross_entropy;
 pub(crate) mod custom;
@@ -41,10 +40,8 @@ pub(crate) mod reduce;
 pub(crate) mod require;
 pub(crate) mod rope;
 pub(crate) mod scan;
-mod scatter;
 pub(crate) mod select;
 pub(crate) mod softmax;
-mod sort;
 mod teams;
 mod transfer;
 

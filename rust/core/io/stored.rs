@@ -144,12 +144,16 @@ impl Stored {
     }
 }
 
-/// What a writer takes: an array on any device, or one in another file.
+/// Gives so many elements, from that one on.
+type Fetch = dyn Fn(usize, usize) -> Result<Array> + Send + Sync;
+
+/// What a writer takes: an array on any device, one in another file, or one that is asked for as it is written.
 #[derive(Clone)]
 #[doc(hidden)]
 pub enum Values {
     Array(Array),
     Stored(Stored),
+    Remote(Vec<usize>, DType, Arc<Fetch>),
 }
 
 impl Values {
@@ -157,6 +161,7 @@ impl Values {
         match self {
             Self::Array(array) => array.shape(),
             Self::Stored(stored) => stored.shape(),
+            Self::Remote(shape, ..) => shape,
         }
     }
 
@@ -164,16 +169,23 @@ impl Values {
         match self {
             Self::Array(array) => Ok(array.dtype()),
             Self::Stored(stored) => stored.dtype(),
+            Self::Remote(_, dtype, _) => Ok(*dtype),
         }
     }
 
     /// Gives `write` the elements as `dtype`, in row-major order.
     pub(super) fn write(&self, dtype: DType, write: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let most = PIECE / dtype.size();
+        let (count, most) = (self.shape().iter().product::<usize>(), PIECE / dtype.size());
+        let mut pieces = (0..count).step_by(most).map(|first| (first, most.min(count - first)));
         match self {
             Self::Array(array) => write_array(array, dtype, write),
-            Self::Stored(stored) => (0..stored.numel()).step_by(most).try_for_each(|first| {
-                write_array(&stored.part(first, &[most.min(stored.numel() - first)])?.read()?, dtype, write)
+            Self::Stored(stored) => {
+                pieces.try_for_each(|(first, len)| write_array(&stored.part(first, &[len])?.read()?, dtype, write))
+            }
+            Self::Remote(_, _, fetch) => pieces.try_for_each(|(first, len)| {
+                let piece = fetch(first, len)?;
+                ensure!(piece.numel() == len, Runtime, "asked for {len} elements to write, but got {}", piece.numel());
+                write_array(&piece, dtype, write)
             }),
         }
     }

@@ -6,7 +6,6 @@
 
 mod attention;
 mod batch_norm;
-mod cell;
 mod convert;
 mod convolution;
 mod create;
@@ -37,7 +36,6 @@ mod select;
 mod softmax;
 mod view;
 
-pub use crate::backend::cell::Cell;
 #[doc(hidden)]
 pub use crate::backend::pooling::{Axis, gpu::Divisor};
 pub use attention::{AttentionOptions, attention};

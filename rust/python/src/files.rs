@@ -1,12 +1,13 @@
 //! Tensor files, and replacing any file atomically.
 
-use crate::convert::{Core, LONG, Shape, call};
+use crate::convert::{Core, LONG, Shape, call, call_back};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use std::collections::BTreeMap;
 use std::io::Cursor;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use tapegrad::io::{self, Frge, Source, TensorFile, Values};
 use tapegrad::{DType, Tensor};
@@ -59,6 +60,13 @@ impl FromPyObject<'_, '_> for Core<Values> {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyTuple>() {
+            let (shape, dtype, fetch): (Shape, Core<DType>, Py<PyAny>) = object.extract()?;
+            let fetch = move |first: usize, count: usize| {
+                call_back(|py| Ok(fetch.bind(py).call1((first, count))?.extract::<Core<Tensor>>()?.array()))
+            };
+            return Ok(Core(Values::Remote(shape.0.to_vec(), dtype.0, Arc::new(fetch))));
+        }
         Ok(Core(match object.cast::<Stored>() {
             Ok(stored) => Values::Stored(stored.get().0.clone()),
             Err(_) => Values::Array(object.extract::<Core<Tensor>>()?.array()),

@@ -132,16 +132,25 @@ def test_ranks_on_unlike_cpus_end_with_the_same_weights(folder):
     isas = tg._core.available_isas()
     if len(isas) < 2:
         pytest.skip("this CPU has one instruction set")
-    script, commands = program([*DROPPING, "--out", "mixed"])
+    (folder / "whole.toml").write_text(TINY + "shard_optimizer = false\n")
+    ways = {"mixed": [], "whole": ["--config", "whole.toml"], "local": ["--local-steps", 4]}
+    script, commands = program(*([*DROPPING, "--out", name, *words] for name, words in ways.items()))
     code = "import os, runpy; os.environ['TAPEGRAD_ISA'] = {!r}; runpy.run_path({!r})"
     result = run(*([1, "-c", code.format(isa, str(script)), commands] for isa in (isas[0], isas[-1])), cwd=folder)
-    assert "unlike hardware" in result.stderr
-    assert_same_bits(folder, "mixed", 2)
+    # Only whole optimizers can drift.
+    assert result.stderr.count("unlike hardware") == 1
+    for name in ways:
+        assert_same_bits(folder, name, 2)
 
 
 @pytest.mark.slow
 def test_fit_on_two_ranks(tmp_path):
     pytest_on(2, "fitting.py", RUNS=str(tmp_path))
+
+
+@pytest.mark.slow
+def test_shards_and_local_steps_on_three_ranks(tmp_path):
+    pytest_on(3, "sharing.py", RUNS=str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -65,14 +65,18 @@ def _schedule(design: Design, trainer: Trainer) -> str:
         unit += f", in passes of {settings.pass_tokens:,}"
     shape = " x ".join([*factors, str(settings.batch_size), f"{design.training.widest:,} {unit}"])
     epochs = settings.steps / design.training.steps_per_epoch(settings.rows)
+    merging = f", merged every {settings.local_steps:,} steps" if settings.local_steps > 1 else ""
     resuming = f", resuming after step {trainer.step:,}" if trainer.step else ""
     length = f"{epochs:,.{2 if epochs < 10 else 0}f} epochs"
-    return f"{settings.steps:,} steps of {shape} ({length}), rate {settings.lr:g}{resuming}"
+    return f"{settings.steps:,} steps of {shape} ({length}), rate {settings.lr:g}{merging}{resuming}"
 
 
 def overview(design: Design, trainer: Trainer, device: _core.device, peak: int | None) -> None:
     """A dry run gives the `peak` of its memory, and is told all its costs."""
     corpus, disk = design.corpus, _WEIGHTS_ON_DISK * design.needs.trained
+    if design.needs.takes_local_steps:
+        # Each of the three has the outer momentum, and two more moments for every further rank.
+        disk += 3 * (2 * process_group().size - 1) * design.needs.trained
     row(
         "device",
         f"{device} ({describe(device)})"
@@ -94,7 +98,7 @@ def overview(design: Design, trainer: Trainer, device: _core.device, peak: int |
         )
         found = estimate(design, device, trainer.step)
         row("tokens", f"{found.tokens:,} to train on")
-        row("memory", f"about {size(peak)} {where}")
+        row("memory", f"about {size(peak)}{' a rank' if process_group().size > 1 else ''} {where}")
         row("disk", f"at most {size(disk)} of checkpoints")
         row("time", f"about {duration(found.seconds)}, at {found.seconds_a_step:.3g} s a step")
     print("" if peak is None else "\nThis was a dry run: nothing was trained or saved.")

@@ -50,15 +50,15 @@ def _blamed_op(learner: Learner, parts: list[Part], step: int, infinities: bool)
 def diagnose(learner: Learner, parts: list[Part], step: int, gradient: Gradient) -> str:
     """The first cause that can be found, and what may cure it. Each rank looks in its own parts."""
     if process_group().size == 1:
-        return _cause(learner, parts, step, gradient)
+        return cause_of(learner, parts, step, gradient)
     mine = learner.gradient(parts, step)
     learner.discard()
-    causes = process_group().gather(None if mine.is_finite else _cause(learner, parts, step, mine), "the diagnosis")
+    causes = process_group().gather(None if mine.is_finite else cause_of(learner, parts, step, mine), "the diagnosis")
     found = (f"on rank {rank}, {cause}" for rank, cause in enumerate(causes) if cause)
     return next(found, "the sum of the ranks' gradients overflows. Try a lower learning rate")
 
 
-def _cause(learner: Learner, parts: list[Part], step: int, gradient: Gradient) -> str:
+def cause_of(learner: Learner, parts: list[Part], step: int, gradient: Gradient) -> str:
     inputs = [named for part in parts for named in named_tensors(part.batch, "batch")]
     for name, tensor in inputs:
         if tensor.is_floating_point() and bool(tensor.isnan().any()):

@@ -140,7 +140,8 @@ def estimate(design: Design, device: _core.device, done: int) -> Estimate:
     small, learner = _stand_in(design, device)
     a_token, update = _trial(learner, _trial_part(design, _TRIAL_TOKENS, small.config.vocabulary))
     a_token *= needs.work(step.scored / step.computed) / small.work(step.scored / step.computed) / process_group().size
-    a_step, left = step.computed * a_token + update * needs.trained / small.trained, settings.steps - done
+    update *= needs.trained / small.trained / needs.shards
+    a_step, left = step.computed * a_token + update, settings.steps - done
     # The tokens that only go forward. Pairs also go once through the reference.
     read, pairs = 0.0, training.rows_each > 1
     if validation := design.validation:

@@ -195,7 +195,9 @@ def fit(
         learner = Learner(model, stepper, objective_of(model, loss, device), chosen, peak_lr)
         if isinstance(training, Samples):
             _pair_lone_rows(training, learner)
-        return Job(learner, training, held_out, identity, bundle, has_own_code=True)
+        return Job(
+            learner, training, held_out, identity, bundle, has_own_code=True, has_own_optimizer=bool(own_optimizer)
+        )
 
     intent = Intent(Path(out), resume, overwrite, accept_changes, lambda name: f"pass {name}=True")
     with open_run(intent, display, job_for) as trainer:

@@ -31,6 +31,7 @@ from .migrations import prepared
 from .optimizers import optimizer_for
 from .plan import ARCHITECTURE, LORA, Plan
 from .preferences import Preferences, ReferencePass
+from .process_group import process_group
 from .reference import Reference
 from .saved import Saved
 from .sizing import decided, in_steps
@@ -119,6 +120,10 @@ def _needs(plan: Plan, architecture: Architecture, source: Source | None, device
     blocks = source.in_blocks() if source and plan.lora else {}
     recomputes = bool(plan.setup.activation_checkpointing)
     needs = Needs(architecture, plan.lora, dtype, recomputes, plan.settings.optimizer == "muon", blocks)
+    if plan.settings.local_steps > 1:
+        needs = replace(needs, takes_local_steps=True)
+    elif plan.settings.shard_optimizer:
+        needs = replace(needs, shards=process_group().size)
     needs.check_state(device)
     return needs
 

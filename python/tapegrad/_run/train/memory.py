@@ -18,6 +18,8 @@ from ..._language.models.model import LanguageModel, Sizes
 from ..._support.errors import InputError
 from ..._support.terminal import size
 from ..._tensor import Tensor
+from ...distributed._ring import window_bytes
+from ...distributed._shards import owners_of
 from .activations import Activations, layer_of, measured
 from .passes import Load
 
@@ -84,6 +86,10 @@ class Needs:
     by_muon: bool
     # The format and the bytes of those that are in blocks instead.
     blocks: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    # The ranks that divide the optimizer. One that adds up several passes must still hold the whole gradient.
+    shards: int = 1
+    accumulates: bool = False
+    takes_local_steps: bool = False
 
     @property
     def config(self) -> Sizes:
@@ -132,12 +138,34 @@ class Needs:
 
     @cached_property
     def state(self) -> int:
-        """The weights; and for those that are trained, a gradient and two moments, or Muon's one."""
+        """The weights; and for those that are trained, a gradient and two moments, or Muon's one. On one rank."""
         narrow = self.architecture.stays_narrow(self._model)
         frozen = ((name, each) for name, each in self._parameters if not each.requires_grad)
         sizes = {name: each.numel() * (self.dtype.itemsize if name in narrow else 4) for name, each in frozen}
         held = sum(self.blocks[name][1] if name in self.blocks else plain for name, plain in sizes.items())
-        return held + 4 * self.trained - (min(self.trained, 4 * self.block_weights) if self.by_muon else 0)
+        if self.shards > 1:
+            return held + self.trained + self._largest_share()
+        # The weights as the round began, the outer momentum, and the change in 16 bits.
+        outer = 5 * self.trained // 2 if self.takes_local_steps else 0
+        return held + 2 * self.trained + sum(moments for _, moments in self._stepped) + outer
+
+    @cached_property
+    def _stepped(self) -> list[tuple[int, int]]:
+        """The bytes of each gradient, and of its moments."""
+        return [
+            (4 * each.numel(), (4 if self.by_muon and layer_of(name) and each.ndim == 2 else 8) * each.numel())
+            for name, each in self._parameters
+            if each.requires_grad
+        ]
+
+    def _largest_share(self) -> int:
+        """A rank's moments and gradients, with those that are on their way to other ranks."""
+        gradients, moments = [0] * self.shards, [0] * self.shards
+        for owner, stepped in zip(owners_of(list(map(sum, self._stepped)), self.shards), self._stepped, strict=True):
+            gradients[owner] += stepped[0]
+            moments[owner] += stepped[1]
+        passing = self.trained if self.accumulates else window_bytes(self.shards) + max(self._stepped)[0]
+        return max(kept + min(self.trained, own + passing) for own, kept in zip(gradients, moments, strict=True))
 
     @cached_property
     def _activations(self) -> Activations:

@@ -15,6 +15,7 @@ from .migrations import keep_for_adapters
 from .process_group import process_group
 from .progress import Display
 from .replicas import copy_from_leader
+from .rounds import RoundTrainer
 from .saved import Saved
 from .trainer import Trainer
 
@@ -84,7 +85,7 @@ def open_run(intent: Intent, display: Display, job_for: Callable[[RunFolder, Sav
             folder = held.enter_context(
                 RunFolder(ranks.by_leader(numbered_folder, "the making of a folder"), display.note)
             )
-        trainer = Trainer(job, folder, display)
+        trainer = (RoundTrainer if job.learner.settings.local_steps > 1 else Trainer)(job, folder, display)
         if saved:
             trainer.resume(saved, intent.accept_changes, intent.asking_for("accept_changes"), not intent.dry_run)
         if not intent.dry_run:

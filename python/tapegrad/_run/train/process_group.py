@@ -16,11 +16,11 @@ from ...distributed._group import everyone
 from ...distributed._launcher import launch
 from ...distributed._machine import own_gpu
 from ...distributed._objects import gathered
-from ...distributed._replicas import Reducer, broadcast_values, first_difference
+from ...distributed._replicas import broadcast_values, first_difference
 from ...distributed._world import world
 
 _T = TypeVar("_T")
-_CHUNK_BYTES = 16 << 20
+_CHUNK_BYTES = 2 << 20
 
 
 def _digest(path: Path) -> bytes | None:
@@ -39,7 +39,8 @@ class ProcessGroup:
         if launched:
             job = world()
             self.rank, self.size, self.local_rank, self.local_size = job.rank, job.size, job.local_rank, job.local_size
-            self._in_step, self._patient = everyone(), everyone(math.inf)
+            self.in_step, self._patient = everyone(), everyone(math.inf)
+        self.most_on_a_machine = max(self.gather(self.local_size, "the start of the run"))
         # The one that logs and saves.
         self.leads = self.rank == 0
         # Which of a list of parts are this rank's.
@@ -47,7 +48,7 @@ class ProcessGroup:
 
     def gather(self, value: _T, what: str, patient: bool = False) -> list[_T]:
         """Every rank's value. It must be `patient` after work that has no bound, such as reading the data."""
-        return gathered(self._patient if patient else self._in_step, value, what) if self.size > 1 else [value]
+        return gathered(self._patient if patient else self.in_step, value, what) if self.size > 1 else [value]
 
     def by_leader(self, work: Callable[[], _T], what: str) -> _T:
         """Has rank 0 alone do something. Every rank gets the result, or the refusal."""
@@ -105,18 +106,15 @@ class ProcessGroup:
                 )
 
     def copy_from_leader(self, tensors: Mapping[str, Tensor]) -> None:
-        if difference := first_difference(self._in_step, tensors):
+        if difference := first_difference(self.in_step, tensors):
             raise InputError(f"the ranks' models differ: {difference}")
-        broadcast_values(self._in_step, dict.fromkeys(tensors.values()))
+        broadcast_values(self.in_step, dict.fromkeys(tensors.values()))
 
     def compute_alike(self, device: _core.device) -> bool:
         """Whether the same step gives the same bits on every rank: not so on other instruction sets or GPUs."""
         cpu = _core.active_isa(), _core.blas()
         hardware = cpu if device.type == "cpu" else _core.adapters()[device.index or 0]
         return len(set(self.gather((_core.__version__, hardware), "the comparison of the hardware"))) == 1
-
-    def reducer(self, parameters: Iterable[Tensor]) -> Reducer:
-        return Reducer(self._in_step, parameters)
 
     @contextlib.contextmanager
     def leaders_file(self, find: Callable[[], Path | None]) -> Iterator[Path | None]:

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
-from ... import checkpoint
 from ..._support.errors import InputError
 from .changes import FREE, differences, only_shared_anew
 from .job import Job
@@ -12,6 +11,7 @@ from .likeness import changed_loss, changed_parts
 from .plan import ARCHITECTURE, LORA
 from .process_group import process_group
 from .randomness import generators_kept
+from .replicas import Replicas
 from .saved import Saved, Tally
 from .settings import GROUPING
 
@@ -53,11 +53,11 @@ class Resumption:
     def has_changed(self) -> bool:
         return bool(self._changes or self._shared_anew)
 
-    def load(self) -> None:
+    def load(self, replicas: Replicas) -> None:
         """The weights and the optimizer's state."""
         job, saved, ranks = self._job, self._saved, process_group()
         with generators_kept():
-            checkpoint.load(saved.path, job.learner.model, job.learner.optimizer, trainable_only=job.trainable_only)
+            replicas.load(saved.path, job.trainable_only)
         if not self._changes and job.has_own_code:
             found = ranks.by_leader(lambda: changed_loss(saved, job), "the check of the loss")
             self._changes = self._remade = self._accepted(found)

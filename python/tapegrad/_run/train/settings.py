@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..._support.errors import InputError
-from ..._support.settings import BELOW_ONE, COUNT, SHARE, Range, check_settings, checked, setting, values_of
+from ..._support.settings import BELOW_ONE, COUNT, POSITIVE, SHARE, Range, check_settings, checked, setting, values_of
 
 _MOST_ROWS = 10**6
 _ROWS, _RATIO, EPOCHS = Range(1, _MOST_ROWS), Range(1e-6, 10**6), Range(1e-9, 10**6)
 # These decide which group each parameter is in, and so the layout of the optimizer's state.
 GROUPING = ("optimizer", "decayed", "embedding_lr_ratio", "head_lr_ratio", "vector_lr_ratio")
 OF_THE_OPTIMIZER = (*GROUPING, "lr", "beta1", "beta2", "momentum", "weight_decay")
+_OUTER = ("outer_lr", "outer_momentum")
+# A run records these only if they have other values.
+_UNSAID = {"ranks": 1, "pass_size": 0, "patience": 0, "pass_tokens": 0, "shard_optimizer": True, "local_steps": 1}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class Settings:
         0, "The most tokens that do, or 0 for any number; a longer row goes alone. It keeps the gradient too", flag="N"
     )
     ranks: int = setting(1, "The processes that the batch is sized for: those launched, unless set", _ROWS)
+    shard_optimizer: bool = setting(True, "Each rank keeps the optimizer's state for only its share of the weights")
+    local_steps: int = setting(
+        1, "For slow links: the steps that each rank takes alone before their weights are merged", COUNT, flag="N"
+    )
+    outer_lr: float = setting(1.0, "With those, the rate at which the ranks' mean change is taken", POSITIVE)
+    outer_momentum: float = setting(0.5, "And its Nesterov momentum", BELOW_ONE)
     optimizer: Literal["adamw", "muon"] = setting(
         "adamw", "With `muon`, that steps the hidden matrices, and AdamW the rest", flag="NAME"
     )
@@ -93,7 +102,7 @@ class Settings:
         return {
             name: value
             for name, value in values_of(self).items()
-            if (name, value) not in (("ranks", 1), ("pass_size", 0), ("patience", 0), ("pass_tokens", 0))
+            if value != _UNSAID.get(name) and (self.local_steps > 1 or name not in _OUTER)
         }
 
     def lr_ratio(self, step: int) -> float:

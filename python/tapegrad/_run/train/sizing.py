@@ -7,6 +7,7 @@ from ..._language.data import Dataset
 from . import presets
 from .memory import Needs
 from .plan import Plan
+from .process_group import process_group
 from .settings import steps_in
 
 _MOST_EPOCHS = 10
@@ -36,6 +37,12 @@ def _pass_tokens(needs: Needs) -> int:
     return presets.PASS_TOKENS * max(least, int(_SMALL_PASS_BYTES / needs.per_token / presets.PASS_TOKENS))
 
 
+def _room(plan: Plan, device: _core.device) -> float:
+    """A machine's ranks divide it, unless smaller passes would have them draw other masks than one process does."""
+    is_shared = device.type == "cpu" and not (plan.setup.from_ or plan.architecture.get("dropout"))
+    return plan.recipe.room / (process_group().most_on_a_machine if is_shared else 1)
+
+
 def in_steps(plan: Plan, training: Dataset) -> Plan:
     if plan.setup.epochs is None:
         return plan
@@ -48,9 +55,8 @@ def decided(plan: Plan, training: Dataset, needs: Needs, device: _core.device) -
     if plan.setup.from_ and device.type == "cpu" and "pass_size" not in plan.given:
         plan = plan.unless_given(pass_tokens=_pass_tokens(needs))
     if "batch_size" not in plan.given and not 0 < plan.settings.pass_tokens * needs.per_token <= plan.recipe.room:
-        rows = needs.fitting_rows(
-            plan.settings.batch_size, training.rows_each * training.widest, plan.recipe.room, device
-        )
+        widest = training.rows_each * training.widest
+        rows = needs.fitting_rows(plan.settings.batch_size, widest, _room(plan, device), device)
         plan = plan.unless_given(pass_size=rows if rows < plan.settings.batch_size else 0)
     if plan.setup.from_ and "steps" not in plan.given:
         wanted = math.ceil(presets.WANTED_STEPS / training.steps_per_epoch(plan.settings.rows))

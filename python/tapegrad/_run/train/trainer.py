@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from ... import checkpoint
 from ..._support.errors import InputError
@@ -23,10 +24,12 @@ from .randomness import generators_kept, reseed
 from .replicas import Replicas, copy_from_leader
 from .resuming import Resumption
 from .saved import Saved, Tally
+from .shards import Shards, is_separable
 from .signals import StopRequests
-from .source import Outset
+from .source import Outset, Part
 from .validation import Abandoned, Validation
 
+NOT_SCORED, NOT_FINITE = "none of its targets is scored", "its loss, its gradient or a buffer is not finite"
 _SKIPS_TOLD = 10
 _MOST_DRIFT_STEPS = 100
 # The last weights are clearly worse than the best if their loss is higher by this share, and by this much.
@@ -45,8 +48,9 @@ class Trainer:
         self.lines: list[Metrics] = []
         self._fingerprints, self._team = job.fingerprints, process_group()
         self._part_rows = self._team.part_rows(self.settings.rows, self.settings.pass_rows)
-        self.replicas = Replicas(self.learner)
-        self._drifts = self._team.size > 1 and not self._team.compute_alike(self.learner.device)
+        self._most_skipped = min(self.settings.max_skipped, self.settings.steps)
+        self.replicas = self._replicas()
+        self._drifts = self.replicas.drifts()
         if self._drifts:
             display.note(
                 f"The ranks have unlike hardware, so all take rank 0's weights every {_MOST_DRIFT_STEPS} steps."
@@ -54,11 +58,19 @@ class Trainer:
         # What the ranks have agreed on: the signal to stop for, and those of them that have failed.
         self._stopped_by: int | None = None
         self._failed: list[int] = []
+        # What this rank's display or callback has raised.
+        self._failure: BaseException | None = None
         self._tokens, self._seconds = 0, 0.0
         self._changed = self._validation_failed = False
         self._stop, self._saved_at = StopRequests(display.note), time.monotonic()
         self._validation = Validation(job, self._is_stopped, display.note) if job.validation else None
         self._layers = layers_of(self.learner.model)
+
+    def _replicas(self) -> Replicas:
+        can = self._team.size > 1 and self.settings.shard_optimizer and is_separable(self.learner.optimizer)
+        if all(self._team.gather(can, "the comparison of the optimizers")):
+            return Shards(self.learner, self.job.has_own_optimizer)
+        return Replicas(self.learner)
 
     def _is_stopped(self) -> bool:
         return self._stop.signal is not None
@@ -95,8 +107,9 @@ class Trainer:
         resumption = Resumption(self.job, saved, self._layers, None if accept_changes else how_to_accept)
         self.step = self.saved_step = saved.step
         if weights:
-            resumption.load()
-            self.tally, self._changed = resumption.tally(self.folder.best), resumption.has_changed
+            resumption.load(self.replicas)
+            self.tally = self._team.by_leader(lambda: resumption.tally(self.folder.best), "the reading of the run")
+            self._changed = resumption.has_changed
             resumption.tell(self._display.note, not self.is_finished)
 
     def run(self, on_step: Callable[[Metrics], object] | None = None) -> int | None:
@@ -109,7 +122,8 @@ class Trainer:
                 if self._team.leads:
                     log = files.enter_context(MetricsLog(self.folder.metrics, self.step, events))
                     self.lines = log.lines
-                if log and self._changed:
+                self.replicas.open()
+                if self._changed:
                     # Changes that were accepted once stay accepted.
                     self._write(self.folder.newest)
                 if self.job.prepare and not self.is_finished:
@@ -120,6 +134,7 @@ class Trainer:
         except Abandoned:
             self._agree()
             self.step = self.saved_step
+            self.replicas.close()
         except BaseException as error:
             error.add_note(
                 f"The checkpoint of step {self.saved_step:,} in {self.folder.path} is whole."
@@ -131,44 +146,57 @@ class Trainer:
             self.learner.reset_groups()
         return self._stopped_by
 
-    def _agree(self, failed: bool = False) -> bool:
+    def _agree(self) -> bool:
         """Whether to go on. A signal or an error may have come to one rank only, and rank 0 alone has saved."""
-        everyones = self._team.gather((self._stop.signal, failed, self.saved_step), f"the end of step {self.step:,}")
+        mine = self._stop.signal, self._failure is not None, self.saved_step
+        everyones = self._team.gather(mine, f"the end of step {self.step:,}")
         self._stopped_by = next((signal for signal, _, _ in everyones if signal is not None), None)
         self._failed = [rank for rank, (_, failed, _) in enumerate(everyones) if failed]
         self.saved_step = everyones[0][2]
         return self._stopped_by is None and not self._failed
 
     def _loop(self, log: MetricsLog | None, on_step: Callable[[Metrics], object] | None) -> None:
-        settings, validation = self.settings, self._validation
-        failure: BaseException | None = None
-        while not self.is_finished and self._agree(failure is not None):
-            last = self.step + 1 == settings.steps
-            if last and validation and validation.ends_slowly:
+        while not self.is_finished and self._agree():
+            if self.step + 1 == self.settings.steps and self._validation and self._validation.ends_slowly:
                 self._save(log)
-            metrics = self._take_step()
-            at_an_end = last or self.step == 1
-            if validation and (at_an_end or self.step % settings.validate_every == 0):
-                metrics |= self._validate(validation, last)
-            if "val_loss" in metrics or ("loss" in metrics and (at_an_end or self.step % settings.log_every == 0)):
-                if log:
-                    log.add(metrics)
-                self._tokens, self._seconds = 0, 0.0
-            if self.is_finished or self._save_is_due():
-                self._save(log)
-            try:
-                self._display.step(metrics)
-                if on_step:
-                    on_step(dict(metrics))
-            except BaseException as error:
-                # Between steps the state is whole, so a closed pipe or a faulty callback need cost nothing.
-                failure = error
+            self._advance(log, on_step)
         self._save(log)
-        self._agree(failure is not None)
-        if failure is not None:
-            raise failure
+        self._agree()
+        self.replicas.close()
+        if self._failure is not None:
+            raise self._failure
         if self._failed:
             raise DistError(f"rank {self._failed[0]} failed after step {self.step:,}")
+
+    def _advance(self, log: MetricsLog | None, on_step: Callable[[Metrics], object] | None) -> None:
+        """Takes a step, and does all that is due after it."""
+        metrics = self._take_step()
+        last = self.step == self.settings.steps
+        if self._validation and (last or self.step == 1 or self.step % self.settings.validate_every == 0):
+            metrics |= self._validate(self._validation, last)
+        self._log(log, metrics)
+        if self.is_finished or self._save_is_due():
+            self._save(log)
+        self._show(metrics, on_step)
+
+    def _log(self, log: MetricsLog | None, metrics: Metrics) -> None:
+        is_due = metrics["step"] in (1, self.settings.steps) or metrics["step"] % self.settings.log_every == 0
+        if "val_loss" in metrics or ("loss" in metrics and is_due):
+            if log:
+                log.add(metrics)
+            self._tokens, self._seconds = 0, 0.0
+
+    def _show(self, metrics: Metrics, on_step: Callable[[Metrics], object] | None) -> None:
+        try:
+            self._display.step(metrics)
+            if on_step:
+                on_step(dict(metrics))
+        except BaseException as error:
+            # Between steps the state is whole, so a closed pipe or a faulty callback need cost nothing.
+            self._failure = error
+
+    def _time_to_save(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes
 
     def _save_is_due(self) -> bool:
         # A run that may be diverging must not push out the checkpoints from before.
@@ -176,7 +204,8 @@ class Trainer:
             return False
         if (every := self.settings.checkpoint_every) and self.step // every > self.saved_step // every:
             return True
-        return time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes
+        # All ranks take part in a save, so one clock decides.
+        return self._team.gather(self._time_to_save(), f"the end of step {self.step:,}")[0]
 
     def _check_result(self) -> None:
         if self.tally.skipped == self.step:
@@ -193,17 +222,21 @@ class Trainer:
         losses = [line["loss"] for line in self.lines if "loss" in line]
         return self.learner.objective.sign_of_divergence(losses) if losses else None
 
+    def _parts(self, step: int) -> list[Part]:
+        """This rank's."""
+        settings, ranks = self.settings, self._team
+        reseed(settings.seed, step, *(() if ranks.leads else ("rank", ranks.rank)))
+        return self.job.training.parts(settings.rows, self._part_rows, settings.seed, step, ranks.share)
+
     def _take_step(self) -> Metrics:
         settings, learner, tally, step = self.settings, self.learner, self.tally, self.step + 1
         started = time.perf_counter()
-        ranks = self._team
-        reseed(settings.seed, step, *(() if ranks.leads else ("rank", ranks.rank)))
-        parts = self.job.training.parts(settings.rows, self._part_rows, settings.seed, step, ranks.share)
+        ranks, parts = self._team, self._parts(step)
         mine = sum(part.weight for part in parts), sum(part.tokens for part in parts)
         weight, tokens = map(sum, zip(*ranks.gather(mine, f"step {step:,}"), strict=True))
         metrics: Metrics = {"step": step}
         if not weight:
-            self._skip(step, "none of its targets is scored")
+            self._skip(step, NOT_SCORED)
         elif (gradient := self.replicas.gradient(parts, step, weight)).is_finite:
             self.replicas.apply(step)
             tally.skipped_in_a_row = 0
@@ -211,19 +244,24 @@ class Trainer:
         else:
             learner.discard()
             tally.skipped_in_a_row += 1
-            if tally.skipped_in_a_row >= min(settings.max_skipped, settings.steps):
-                raise FloatingPointError(
-                    f"training diverged at step {step:,}: {tally.skipped_in_a_row} steps in a row were not finite. "
-                    f"In the last, {diagnose(learner, parts, step, gradient)}"
-                )
-            self._skip(step, "its loss, its gradient or a buffer is not finite")
+            if tally.skipped_in_a_row >= self._most_skipped:
+                cause = diagnose(learner, parts, step, gradient)
+                raise FloatingPointError(self._diverged(step, tally.skipped_in_a_row, cause))
+            self._skip(step, NOT_FINITE)
         if self._drifts and (step % _MOST_DRIFT_STEPS == 0 or step == settings.steps):
             copy_from_leader(learner)
         self.step = step
         self._tokens += tokens
         self._seconds += time.perf_counter() - started
-        metrics["tokens_per_s"] = round(self._tokens / self._seconds, 1)
-        return metrics | ({"skipped": tally.skipped} if tally.skipped else {})
+        return metrics | self._pace_and_skips(self._tokens, self._seconds)
+
+    def _pace_and_skips(self, tokens: int, seconds: float) -> Metrics:
+        skipped = self.tally.skipped
+        return {"tokens_per_s": round(tokens / seconds, 1)} | ({"skipped": skipped} if skipped else {})
+
+    @staticmethod
+    def _diverged(step: int, in_a_row: int, cause: str) -> str:
+        return f"training diverged at step {step:,}: {in_a_row} steps in a row were not finite. In the last, {cause}"
 
     def _skip(self, step: int, cause: str) -> None:
         self.tally.skipped += 1
@@ -238,7 +276,7 @@ class Trainer:
         if math.isfinite(loss) and (tally.best_loss is None or loss < tally.best_loss):
             tally.best_step, tally.best_loss, tally.since_best = self.step, loss, 0
             if self._team.leads:
-                self._write(self.folder.best, with_optimizer=False)
+                self._write_best()
         if last:
             metrics = validation.at_the_end(metrics)
         elif self._is_out_of_patience and validation.is_sampled:
@@ -251,29 +289,37 @@ class Trainer:
         return {}
 
     def _save(self, log: MetricsLog | None) -> None:
-        if log and self.step > self.saved_step:
+        if self.step <= self.saved_step:
+            return
+        if log:
             log.sync()
             self.folder.save(self._write)
-            self.saved_step, self._saved_at = self.step, time.monotonic()
+        else:
+            self._write(self.folder.newest)
+        self.saved_step, self._saved_at = self.step, time.monotonic()
 
-    def _write(self, path: Path, with_optimizer: bool = True) -> None:
-        learner = self.learner
-        if not learner.is_finite():
+    def _check_finite(self, is_finite: bool) -> None:
+        if not is_finite:
             raise FloatingPointError(
                 f"training diverged at step {self.step:,}: the optimizer's step overflowed. Try a lower learning rate"
             )
-        training = {"version": VERSION, "step": self.step, "device": str(learner.device), "tally": asdict(self.tally)}
-        training |= {"identity": self.job.identity, "data": self._fingerprints}
+
+    def _config(self, to_resume: bool) -> dict[str, Any]:
+        training = {"version": VERSION, "step": self.step, "device": str(self.learner.device)}
+        training |= {"tally": asdict(self.tally), "identity": self.job.identity, "data": self._fingerprints}
         training |= {"ranks": self._team.size} if self._team.size > 1 else {}
-        if self.job.has_own_code and with_optimizer:
+        if self.job.has_own_code and to_resume:
             training["likeness"] = likeness(self.job, self._layers)
         # Whatever a callback drew last must not show in the file.
         reseed(self.settings.seed, self.step, "saved")
-        checkpoint.save(
-            path,
-            learner.model,
-            learner.optimizer if with_optimizer else None,
-            step=self.step,
-            config=(self.job.bundle.describe() if self.job.bundle else {}) | {"training": training},
-            trainable_only=self.job.trainable_only,
-        )
+        return (self.job.bundle.describe() if self.job.bundle else {}) | {"training": training}
+
+    def _write(self, path: Path) -> None:
+        """Every rank gives its part of the state, and rank 0 writes."""
+        self._check_finite(all(self._team.gather(self.learner.is_finite(), "the check of the state", patient=True)))
+        self.replicas.save(path, self.step, self._config(True) if self._team.leads else None, self.job.trainable_only)
+
+    def _write_best(self) -> None:
+        self._check_finite(self.learner.is_finite())
+        path, model, config = self.folder.best, self.learner.model, self._config(False)
+        checkpoint.save(path, model, step=self.step, config=config, trainable_only=self.job.trainable_only)

@@ -13,7 +13,7 @@ from .placement import Note
 from .process_group import process_group
 from .tokens import as_part
 
-_SAMPLED_STEPS, _SAMPLED_TOKENS = 200, 4 * 10**6
+_FEW_STEPS, _SAMPLED_STEPS, _SAMPLED_TOKENS = 8, 200, 4 * 10**6
 # The rows of a huge batch are like those of a large one.
 SAMPLED_ROWS = 1024
 # Past this share of the machine's memory, too little is left for the system and for the error of the estimate.
@@ -54,6 +54,8 @@ def _loads(design: Design) -> list[Load]:
 def fitted(design: Design, device: _core.device, note: Note) -> tuple[Design, int]:
     """With activation checkpointing if it needs that; and the most that a process will hold, or hold on its GPU."""
     loads, needs = _loads(design), design.needs
+    if needs.shards > 1 and any(len(step) > needs.shards for step in sampled_steps(design, _FEW_STEPS)):
+        needs = replace(needs, accumulates=True)
     if device.type != "cpu":
         return design, needs.peak(loads, device)
     room, processes = machine_memory(), process_group().local_size

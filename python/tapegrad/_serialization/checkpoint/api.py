@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ... import _core
 from ..._support.files import FilePath, remove_temporaries
 from ..._tensor.ops.random import default_generator
 from ...nn import Module
@@ -15,6 +16,7 @@ from ...optim import Optimizer
 from ...optim.lr_scheduler import LRScheduler
 from . import frge, native, optimizers, weights
 from .capture import capture
+from .contents import Contents
 from .errors import CheckpointError, blaming
 from .files import is_frge_name, open_checkpoint
 from .interrupts import uninterrupted
@@ -99,8 +101,21 @@ def load(
     >>> tg.equal(fresh.weight, trained.weight)
     True
     """
-    path = _check_arguments("load", path, model)
-    contents = open_checkpoint(path)
+    contents = open_checkpoint(_check_arguments("load", path, model))
+    restore(contents, model, optimizer, scheduler, trainable_only, restore_generator)
+    return Progress(contents.step, contents.config)
+
+
+def restore(
+    contents: Contents[_core.Stored],
+    model: Module,
+    optimizer: Optimizer | None,
+    scheduler: LRScheduler | None = None,
+    trainable_only: bool = False,
+    restore_generator: bool = False,
+) -> None:
+    """What `load` does, once the file is open."""
+    path = contents.path
     contents.verify()
     contents.rename(renaming(model, contents.parameters))
     with uninterrupted(), Undo(path) as undo:
@@ -115,7 +130,6 @@ def load(
         finish_weights()
         if restore_generator:
             default_generator._stream.state = contents.generator
-    return Progress(contents.step, contents.config)
 
 
 def read_config(path: FilePath) -> Any:

@@ -55,7 +55,7 @@ def capture(
     contents = Contents[Tensor](path, step, default_generator._stream.state, config_text, {})
     _add_model(contents, model, frozen_parameters(model) if trainable_only else set())
     if optimizer is not None:
-        contents.optimizer = _optimizer_state(optimizer, parameter_names(model, optimizer), contents.tensors)
+        contents.optimizer = optimizer_state(optimizer, model, contents.tensors)
         if outside := contents.optimizer.parameters.count(None):
             warnings.warn(
                 f"{path} does not hold the values of {outside} of the optimizer's parameters, which are not the "
@@ -86,15 +86,18 @@ def _sorted(value: Any) -> Any:
     return dict(sorted(value.items(), key=lambda item: str(item[0]))) if type(value) is dict else value
 
 
-def _optimizer_state(optimizer: Optimizer, names: list[str | None], tensors: dict[str, Tensor]) -> OptimizerState:
-    rest, state = dict(optimizer.state_dict()), {}
+def optimizer_state(
+    optimizer: Optimizer, model: Module, tensors: dict[str, Tensor], prefix: str = "optimizer"
+) -> OptimizerState:
+    """Adds its tensors to `tensors`, under names that start with the prefix."""
+    names, rest, state = parameter_names(model, optimizer), dict(optimizer.state_dict()), {}
     if "state" in rest:
         others = rest["state"] = dict(rest["state"])
         for position, name in enumerate(names):
             # Merely looking at a parameter's state makes an empty one.
             own = others.pop(position, {})
             if not isinstance(own, dict) or own:
-                state[position] = encode(_sorted(own), ("optimizer", name or position), tensors)
+                state[position] = encode(_sorted(own), (prefix, name or position), tensors)
     if "param_groups" in rest:
         rest["param_groups"] = [_sorted(group) for group in rest["param_groups"]]
-    return OptimizerState(kind_of(optimizer), names, state, encode(rest, ("optimizer",), tensors))
+    return OptimizerState(kind_of(optimizer), names, state, encode(rest, (prefix,), tensors))

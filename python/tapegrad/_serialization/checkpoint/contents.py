@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from ... import _core
 from ..._tensor import Tensor
@@ -14,6 +14,14 @@ from .errors import DamagedCheckpointError, blaming
 Values = TypeVar("Values", Tensor, _core.Stored)
 # A value as `nodes.encode` gives it: JSON, which refers to tensors by name.
 Node: TypeAlias = Any
+
+
+class Remote(NamedTuple):
+    """A tensor that another process holds. `fetch(first, count)` gives some of its elements, as they are written."""
+
+    shape: tuple[int, ...]
+    dtype: _core.dtype
+    fetch: Callable[[int, int], Tensor]
 
 
 @dataclass
@@ -57,6 +65,8 @@ class Contents(Generic[Values]):
     extra_state: dict[str, Node] = field(default_factory=dict)
     optimizer: OptimizerState | Moments[Values] | None = None
     scheduler: SchedulerState | None = None
+    # What the trainer keeps of local steps. `load` has no use for it.
+    rounds: Node = None
     # Those that the nodes refer to.
     tensors: dict[str, Values] = field(default_factory=dict)
     check_data: Callable[[], None] | None = None

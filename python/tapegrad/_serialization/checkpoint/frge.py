@@ -63,6 +63,8 @@ def fit(contents: Contents[Values], frozen: Container[str] = ()) -> Fitted:
                 fitted.essential.append(what)
     if contents.scheduler is not None:
         fitted.losses["a scheduler's state"] = "it is left out"
+    if contents.rounds is not None:
+        fitted.losses["the state of local steps"] = "it is left out"
     if isinstance(contents.optimizer, Moments):
         fitted.step, fitted.entries = contents.optimizer.step, contents.optimizer.entries
         fitted.moments = [contents.optimizer.row]

@@ -1,12 +1,13 @@
 """The native format: plain safetensors with checksums, whose metadata says what each tensor is."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from ... import _core
 from ..._tensor import Tensor
 from ..header_json import check_json, parse_json
-from .contents import Contents, Moments, OptimizerState, SchedulerState, Values
+from .contents import Contents, Moments, OptimizerState, Remote, SchedulerState, Values
 from .errors import CheckpointError, listed
 
 FORMAT_VERSION = 1
@@ -26,8 +27,9 @@ def check_readable(path: str, *texts: str) -> None:
         raise CheckpointError(f"cannot write {path}: {error}. Keep them in a tensor") from None
 
 
-def write(path: str, contents: Contents[Values]) -> None:
-    tensors: dict[str, Tensor | _core.Stored] = dict(contents.tensors)
+def write(path: str, contents: Contents[Values], others: Mapping[str, Tensor | Remote] | None = None) -> None:
+    """`others` are further tensors that its nodes refer to."""
+    tensors: dict[str, Tensor | _core.Stored | Remote] = {**contents.tensors, **(others or {})}
     tensors |= {f"model.{name}": values for name, values in (contents.parameters | contents.buffers).items()}
     state: dict[str, Any] = {
         "step": contents.step,
@@ -45,6 +47,8 @@ def write(path: str, contents: Contents[Values]) -> None:
         state["optimizer"] = vars(contents.optimizer)
     if contents.scheduler is not None:
         state["scheduler"] = vars(contents.scheduler)
+    if contents.rounds is not None:
+        state["rounds"] = contents.rounds
     metadata = {
         # Readers of PyTorch's weights look for "format".
         "format": "pt",
@@ -75,7 +79,7 @@ def _integer(value: object, least: int, limit: int) -> int:
     return number
 
 
-def _optimizer(saved: dict[str, Any]) -> OptimizerState:
+def optimizer_from(saved: dict[str, Any]) -> OptimizerState:
     names = [None if name is None else _typed(name, str) for name in _typed(saved["parameters"], list)]
     state = {_integer(int(position), 0, len(names)): node for position, node in saved["state"].items()}
     return OptimizerState(_typed(saved["kind"], str), names, state, saved["rest"])
@@ -115,6 +119,7 @@ def read(path: str, file: _core.OpenTensorFile) -> Contents[_core.Stored]:
         _typed(state["tied"], dict),
         _typed(state["trainable_only"], bool),
         _typed(state["extra_state"], dict),
+        rounds=state.get("rounds"),
         tensors=tensors,
         check_data=file.verify,
     )
@@ -124,7 +129,7 @@ def read(path: str, file: _core.OpenTensorFile) -> Contents[_core.Stored]:
     if "moments" in state:
         contents.optimizer = _moments(state["moments"], tensors.pop(_MOMENTS))
     elif "optimizer" in state:
-        contents.optimizer = _optimizer(state["optimizer"])
+        contents.optimizer = optimizer_from(state["optimizer"])
     if "scheduler" in state:
         contents.scheduler = SchedulerState(_typed(state["scheduler"]["kind"], str), state["scheduler"]["state"])
     return contents
