@@ -44,6 +44,9 @@ pub mod ops;
 
 pub mod optim;
 
+#[doc(hidden)]
+pub mod replay;
+
 pub mod io;
 
 mod display;

@@ -80,9 +80,9 @@ class GradScaler:
         if any(each.dtype is _core.float16 for each in parameters):
             raise ValueError("Attempting to unscale FP16 gradients: keep the weights in float32, and use autocast")
         keep(next(iter(parameters), None), vars(self))
-        for parameter in dict.fromkeys(parameters):
-            parameter.grad.mul_(1 / self._scale)
         if parameters:
+            factor = _core.full((), 1 / self._scale, _core.float32, parameters[0].device)
+            _core.scale_grads([*dict.fromkeys(parameters)], factor)
             self._norms[id(optimizer)] = _core.grad_norm(parameters)
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:

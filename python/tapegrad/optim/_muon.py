@@ -46,21 +46,18 @@ def _check_group(group: dict[str, Any]) -> None:
             )
 
 
-def _step_groups(optimizer: Optimizer, groups: Sequence[dict[str, Any]]) -> None:
-    def entry(param: Tensor, group: dict[str, Any]) -> tuple[Tensor, Tensor, float]:
+def kernel_group(optimizer: Optimizer, group: dict[str, Any]) -> dict[str, Any]:
+    def entry(param: Tensor) -> tuple[Tensor, Tensor, float]:
         state = optimizer.state[param]
         if "momentum_buffer" not in state:
             add_state(optimizer, param, "momentum_buffer", new_buffer(param))
         return param, state["momentum_buffer"], _adjustment(group["adjust_lr_fn"], *param._shape)
 
-    def for_kernel(group: dict[str, Any]) -> dict[str, Any]:
-        return {name: float(group[name]) for name in ("lr", "weight_decay", "momentum", "eps")} | {
-            "entries": [entry(param, group) for param in with_grads(group)],
-            "nesterov": bool(group["nesterov"]),
-            "iterations": _iterations(group),
-        }
-
-    _core.muon_step([for_kernel(group) for group in groups])
+    return {name: float(group[name]) for name in ("lr", "weight_decay", "momentum", "eps")} | {
+        "entries": [*map(entry, with_grads(group))],
+        "nesterov": bool(group["nesterov"]),
+        "iterations": _iterations(group),
+    }
 
 
 class Muon(ElementwiseOptimizer):
@@ -114,4 +111,4 @@ class Muon(ElementwiseOptimizer):
             raise
 
     def _update_all(self) -> None:
-        _step_groups(self, self.param_groups)
+        _core.muon_step([kernel_group(self, group) for group in self.param_groups])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import _core
-from ._muon import _step_groups
+from ._muon import kernel_group
 from .adamw import AdamW
 
 
@@ -16,5 +16,5 @@ class MuonWithAdamW(AdamW):
         super().__init__(groups, betas=betas)
 
     def _update_all(self) -> None:
-        _step_groups(self, [group for group in self.param_groups if "ns_steps" in group])
+        _core.muon_step([kernel_group(self, group) for group in self.param_groups if "ns_steps" in group])
         _core.adam_step([self._kernel_group(group) for group in self.param_groups if "ns_steps" not in group])

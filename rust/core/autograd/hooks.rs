@@ -94,6 +94,10 @@ impl Tensor {
         }
     }
 
+    pub(crate) fn has_hooks(&self) -> bool {
+        self.edge().is_some_and(|edge| !lock(&edge.node.hooks).is_empty())
+    }
+
     /// Calls `hook` with this tensor's gradient in each backward pass. It may return a replacement.
     pub fn register_hook(
         &self,

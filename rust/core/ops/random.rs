@@ -58,7 +58,11 @@ impl Generator {
 
     fn next_key(&self) -> u64 {
         self.note_change();
-        scramble(1, self.0.fetch_add(1, Relaxed))
+        Self::key_at(self.0.fetch_add(1, Relaxed))
+    }
+
+    pub(crate) fn key_at(state: u64) -> u64 {
+        scramble(1, state)
     }
 
     /// f32 numbers, uniform on [0, 1).

@@ -32,6 +32,11 @@ impl Default for AdamWOptions {
 }
 
 impl AdamWOptions {
+    /// The kernel's constants at a step, counted from 1.
+    pub(crate) fn update(self, step: f64) -> Update {
+        Constants::new(self, step).rounded()
+    }
+
     fn check(&self) -> Result<()> {
         let (betas, sizes) = ([self.betas.0, self.betas.1], [self.lr, self.eps, self.weight_decay]);
         ensure!(

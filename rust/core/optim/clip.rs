@@ -47,11 +47,18 @@ pub fn clip_grads_with_norm(params: &[Tensor], max_norm: f64, norm: &Tensor) -> 
     if factor.device() == Device::Cpu && factor.item()?.to::<f64>() == 1.0 {
         return Ok(());
     }
+    scale_grads(params, &factor)
+}
+
+/// Multiplies the parameters' gradients by a tensor of one element.
+#[doc(hidden)]
+pub fn scale_grads(params: &[Tensor], factor: &Tensor) -> Result<()> {
+    let _mode = no_grad();
     let together = |grad: &Tensor| grad.device() == factor.device() && is_plain_on_gpu(grad);
     let (listed, others): (Vec<_>, Vec<_>) = grads_of(params).into_iter().partition(together);
     backend::scale(listed.iter().map(Tensor::array).collect(), Some(&factor.array()))?;
     others.iter().try_for_each(|grad| match factor.device() {
-        Device::Cpu => grad.mul_(&factor),
+        Device::Cpu => grad.mul_(factor),
         _ => grad.mul_(factor.to_device(grad.device())?),
     })
 }

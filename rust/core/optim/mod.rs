@@ -6,7 +6,7 @@ mod muon;
 mod sgd;
 
 pub use adamw::{AdamW, AdamWOptions, Moments, ParamGroup, adamw_step};
-pub use clip::{clip_grad_norm, clip_grads_with_norm, grad_norm};
+pub use clip::{clip_grad_norm, clip_grads_with_norm, grad_norm, scale_grads};
 pub use muon::{MuonOptions, MuonState, muon_step};
 pub use sgd::{Momentum, SgdOptions, sgd_step};
 

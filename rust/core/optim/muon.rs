@@ -25,6 +25,22 @@ pub struct MuonOptions {
     pub iterations: Vec<[f64; 3]>,
 }
 
+impl MuonOptions {
+    /// The decay and the step's size, at a rate.
+    fn descent(&self, lr: f64, state: &MuonState) -> [f64; 2] {
+        [1.0 - lr * self.weight_decay, lr * state.lr_factor]
+    }
+
+    /// The constants of the kernel that moves the weights.
+    pub(crate) fn update(&self, lr: f64, state: &MuonState) -> Update {
+        plain_update(self.descent(lr, state))
+    }
+}
+
+fn plain_update([decay, step_size]: [f64; 2]) -> Update {
+    Update { grad_sign: 1.0, decay: decay as f32, step_size: step_size as f32, ..Update::default() }
+}
+
 /// What Muon has for one parameter.
 #[derive(Clone)]
 #[doc(hidden)]
@@ -58,11 +74,11 @@ impl Matrix<'_> {
     }
 
     fn decay(&self) -> f64 {
-        1.0 - self.options.lr * self.options.weight_decay
+        self.options.descent(self.options.lr, self.state)[0]
     }
 
     fn step_size(&self) -> f64 {
-        self.options.lr * self.state.lr_factor
+        self.options.descent(self.options.lr, self.state)[1]
     }
 
     fn batches_with(&self, other: &Self) -> bool {
@@ -153,6 +169,6 @@ fn descend(target: &Tensor, decay: f64, direction: &Tensor, step_size: f64) -> R
     if target.dtype().compute() != DType::F32 {
         return target.copy_(&target.mul(decay)?.sub(direction.mul(step_size)?)?);
     }
-    let update = Update { grad_sign: 1.0, decay: decay as f32, step_size: step_size as f32, ..Update::default() };
+    let update = plain_update([decay, step_size]);
     backend::step(vec![Slot { update, arrays: [direction, target].into_iter().map(Tensor::array).collect() }])
 }

@@ -53,7 +53,7 @@ functions! {
     classes Kernel;
     fn may_fail_late(tensor: Core<Tensor>) -> bool, 0 => Ok(tensor.may_fail_late());
     fn require(holds: Core<Tensor>, message: &str) -> (), holds.numel() => holds.require(message);
-    fn set_half_products(on: bool) -> bool, 0 => tapegrad::Result::Ok(tapegrad::set_half_products(on));
+    fn set_half_products(on: bool) -> bool, 0 => Ok(tapegrad::set_half_products(on));
     fn gpu_facts(device: Core<Device>) -> BTreeMap<&'static str, u64>, LONG => device.gpu_facts();
     fn lose_gpu(device: Core<Device>, silently: bool) -> (), LONG => device.lose(silently);
     fn matmul_tilings(device: Core<Device>) -> Vec<&'static str>, LONG => tuning::matmul_tilings(*device, false);

@@ -11,6 +11,7 @@ mod modes;
 mod ops;
 mod optim;
 mod quantised;
+mod replay;
 mod reserve;
 mod runtime;
 mod selection;
@@ -39,5 +40,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     quantised::register(module)?;
     selection::register(module)?;
     optim::register(module)?;
+    replay::register(module)?;
     runtime::register(module)
 }

@@ -62,5 +62,5 @@ functions! {
     fn empty_pool(device: Core<Device>) -> (), LONG => device.empty_pool();
     fn reset_peak_memory(device: Core<Device>) -> (), 0 => device.reset_peak_memory();
     fn gpu_counters(device: Core<Device>) -> BTreeMap<&'static str, u64>, 0 =>
-        by_name!(device.gpu_counters()?, dispatches, submissions, pipelines, buffers, bind_groups, uploads, read_backs);
+        by_name!(device.gpu_counters()?, dispatches, submissions, pipelines, buffers, bind_groups, uploads, read_backs, replays);
 }

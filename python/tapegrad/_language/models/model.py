@@ -43,16 +43,16 @@ def _picked(hidden: Tensor, places: Ints) -> Tensor:
     return _core.index_select(hidden, 0, from_numpy(places).to(hidden.device))
 
 
-def _is_ours(code: object) -> bool:
+def is_ours(code: object) -> bool:
     return (getattr(code, "__module__", None) or "").startswith("tapegrad.")
 
 
 def _keeps_to_layouts(layer: nn.Module) -> bool:
     """A user's hook or layer takes each row for one sequence, unless it asks for the layout."""
     hooks = (layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks)
-    if any(hooks) and not all(_is_ours(hook) for table in hooks for hook in table.values()):
+    if any(hooks) and not all(is_ours(hook) for table in hooks for hook in table.values()):
         return False
-    return _is_ours(layer.forward) or "layout" in inspect.signature(layer.forward).parameters
+    return is_ours(layer.forward) or "layout" in inspect.signature(layer.forward).parameters
 
 
 class LanguageModel(nn.Module, ABC):
@@ -173,6 +173,11 @@ class LanguageModel(nn.Module, ABC):
         """
         hidden, labels, _ = self._scored(ids, targets)
         return self._head.summed_loss(hidden, labels)
+
+    def _loss_of_all(self, ids: Tensor, targets: Tensor) -> Tensor:
+        """`loss`, where every target is scored. Both are on the model's device, and the host never looks at them."""
+        self._check(ids)
+        return self._head.summed_loss(self._hidden(ids, Rows(ids.size(1))).flatten(0, 1), targets.flatten())
 
     def log_probs(self, ids: Tensor, targets: Tensor) -> Tensor:
         """The log-probability of each target, as (batch, time), with 0 where the target is -100.

@@ -1,6 +1,7 @@
 """Imitation: the cross-entropy of each scored token."""
 
 import math
+from typing import NamedTuple
 
 from ..._tensor import Tensor
 from ..._tensor.ops.exchange import host_values
@@ -8,6 +9,13 @@ from ...nn import Module
 from ..data import IGNORED
 from ..models.model import LanguageModel
 from .objective import Objective
+
+
+class AllScored(NamedTuple):
+    """A batch that is on the model's device, and is known to have no ignored target."""
+
+    inputs: Tensor
+    targets: Tensor
 
 
 class NextToken(Objective):
@@ -23,4 +31,6 @@ class NextToken(Objective):
 
     def __call__(self, model: Module, batch: tuple[Tensor, Tensor]) -> Tensor:
         assert isinstance(model, LanguageModel)
+        if isinstance(batch, AllScored):
+            return model._loss_of_all(*batch) / batch.targets.numel()
         return model.loss(*batch) / max(1, self.weight(batch))

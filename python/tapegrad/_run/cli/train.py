@@ -19,6 +19,7 @@ from ..train.job import Job
 from ..train.language import Design
 from ..train.opening import Intent, open_run
 from ..train.plan import Plan, Setup, Values, layered
+from ..train.precision import check_precision
 from ..train.process_group import process_group
 from ..train.progress import Display
 from ..train.saved import Saved
@@ -113,7 +114,10 @@ def _design(
         _check_spares(folder, plan.setup.from_)
     arguments.device = plan.setup.device
     named = prepare_machine(arguments, process_group().place)
-    device = placement.decide(named, plan.setup.device == "auto", saved.device if saved else None, display.note)
+    check_precision(plan.settings, named)
+    # Mixed precision leaves no choice of device.
+    is_free = plan.setup.device == "auto" and plan.settings.precision != "mixed"
+    device = placement.decide(named, is_free, saved.device if saved else None, display.note)
 
     def design_for(device: _core.device) -> Design:
         with process_group().one_a_machine_first(), report.reading() as reading:

@@ -8,7 +8,7 @@ from .settings import Settings
 # These leave the steps already taken as good as they were.
 FREE = {
     *("steps", "max_skipped", "log_every", "validate_every", "checkpoint_every", "checkpoint_minutes", "tensorboard"),
-    *("device", "activation_checkpointing", "last_validation_rows", "patience", "shard_optimizer"),
+    *("device", "activation_checkpointing", "last_validation_rows", "patience", "shard_optimizer", "precision"),
     # Data is known by its tokens, wherever it has moved to, and a loss by its value.
     *("data", "loss"),
 }

@@ -4,21 +4,24 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from ... import _core, optim
 from ..._language.models.model import LanguageModel
 from ..._language.objectives import Objective
 from ..._support.errors import InputError
 from ..._tensor import Tensor
+from ..._tensor.ops.random import default_generator
 from ..._tensor.ops.shapes import stack
 from ...autograd import enable_grad
 from ...distributed._replicas import Reducer
 from ...nn import Module
 from ...nn.utils import clip_grads_with_norm_, get_total_norm
 from .buffers import BufferGuard
-from .passes import Planner, Prefixes
+from .passes import Pass, Planner, Prefixes
 from .process_group import process_group
 from .randomness import reseed
+from .replay import Figures, Replay
 from .settings import Settings
 from .source import Part
 
@@ -57,11 +60,15 @@ class Learner:
         # If set, a step that runs out of memory is taken again with activation checkpointing, and this is told.
         self.on_recomputing: Callable[[str], None] | None = None
         self.buffers = BufferGuard(model)
+        self.replay = Replay(model, optimizer, objective, settings.seed)
+        # While it is set, gradients are computed in mixed precision, from the loss times this.
+        self.loss_scale: float | None = None
         self._norm: Tensor
         self._groups = [group | {"lr": float(group["lr"])} for group in optimizer.param_groups]
 
     def reset_groups(self) -> None:
         """Gives the optimizer back the settings that it came with, which the schedule and a checkpoint replace."""
+        self.replay.forget()
         for live, given in zip(self.optimizer.param_groups, self._groups, strict=True):
             live.update(given)
 
@@ -104,20 +111,21 @@ class Learner:
         return self.share_of_gradient(parts, step, total, None)
 
     @enable_grad()
-    def _backward(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> list[Tensor]:
+    def _backward(self, passes: list[Pass], step: int, total: float, reducer: Reducer | None) -> list[Tensor]:
         """Adds up the gradients of the passes, and gives each one's share of the loss."""
-        # A part's draws go by its number in the whole batch.
-        passes, shares = self.planner.step(process_group().numbered(parts)), []
+        shares, stream = [], default_generator._stream
         with Prefixes(self.model) as prefixes:
             for each in passes:
                 if each.prefixes:
                     reseed(self.settings.seed, step, *each.place, "prefix")
                 prefixes.reach(each.prefixes)
                 reseed(self.settings.seed, step, *each.place)
+                first_state = stream.state
                 share = self.loss_of(each.part) * (each.part.weight / total)
                 if reducer:
                     reducer.listening = each is passes[-1] and not each.prefixes
-                share.backward()
+                (share * self.loss_scale if self.loss_scale else share).backward()
+                each.draws = first_state, (stream.state - first_state) % 2**64
                 shares.append(share.detach())
             if not passes or passes[-1].prefixes:
                 # The outermost prefix's backward is the one that completes the gradients.
@@ -129,16 +137,29 @@ class Learner:
             reducer.finish()
         return shares
 
+    def _figures(self, passes: list[Pass], step: int, total: float, reducer: Reducer | None) -> Figures:
+        _core.zero_grad(self._with_gradients, True)
+        was_half = _core.set_half_products(bool(self.loss_scale))
+        try:
+            shares = self._backward(passes, step, total, reducer)
+        finally:
+            _core.set_half_products(was_half)
+        if self.loss_scale:
+            _core.scale_grads(self.parameters, _core.full((), 1 / self.loss_scale, _core.float32, self.device))
+        norm, spoilt = _core.grad_norm(self.parameters), self.buffers.spoilt()
+        figures = [figure.to(self.device, _core.float32) for figure in (norm, *spoilt.values(), *shares)]
+        return Figures(norm, stack(figures), [*spoilt])
+
     def share_of_gradient(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> Gradient:
         """For parts of a batch that weighs `total`. The norm is of those gradients that the `reducer` leaves here."""
         self.buffers.remember()
-        _core.zero_grad(self._with_gradients, True)
-        shares = self._backward(parts, step, total, reducer)
-        self._norm = _core.grad_norm(self.parameters)
-        spoilt = self.buffers.spoilt()
+        # A part's draws go by its number in the whole batch.
+        passes = self.planner.step(process_group().numbered(parts))
+        run = partial(self._figures, step=step, total=total, reducer=reducer)
+        constants = total, self.loss_scale
+        self._norm, figures, spoilt = run(passes) if reducer else self.replay.passes(passes, step, constants, run)
         # One read-back for all, before the weights can take any harm.
-        figures = [self._norm, *spoilt.values(), *shares]
-        norm, *rest = stack([figure.to(self.device, _core.float32) for figure in figures]).tolist()
+        norm, *rest = figures.tolist()
         return Gradient(sum(rest[len(spoilt) :]), norm, [name for name, bad in zip(spoilt, rest, strict=False) if bad])
 
     def set_norm(self, norm: float) -> None:
@@ -147,12 +168,16 @@ class Learner:
 
     def apply(self, step: int) -> None:
         """Moves the weights that have a gradient along it."""
+        ratio = self.settings.lr_ratio(step)
+        for live, given in zip(self.optimizer.param_groups, self._groups, strict=True):
+            live["lr"] = given["lr"] * ratio
+        self.replay.update(self._update)
+        _core.zero_grad(self._with_gradients, True)
+
+    def _update(self) -> None:
         if self.settings.clip:
             clip_grads_with_norm_(self.parameters, self.settings.clip, self._norm)
-        for live, given in zip(self.optimizer.param_groups, self._groups, strict=True):
-            live["lr"] = given["lr"] * self.settings.lr_ratio(step)
         self.optimizer.step()
-        _core.zero_grad(self._with_gradients, True)
 
     def discard(self) -> None:
         """Forgets the gradient, and all that computing it did to the model."""

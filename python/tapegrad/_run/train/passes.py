@@ -31,6 +31,8 @@ class Pass:
     place: tuple[int, ...] = ()
     # The ids that it goes on from. Each begins with the one before.
     prefixes: list[Ints] = field(default_factory=list)
+    # Once it has run: the generator's state before it, and the number of its draws.
+    draws: tuple[int, int] = (0, 0)
 
     @property
     def is_of_rows(self) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ...distributed._summons import Summons
@@ -86,7 +87,7 @@ class RoundTrainer(Trainer):
         self.replicas.go_apart()
         parts, metrics = self._parts(step), dict[str, float](step=step)
         weight, gradient = sum(part.weight for part in parts), None
-        if weight and (gradient := learner.gradient(parts, step)).is_finite:
+        if weight and (gradient := self._in_precision(partial(learner.gradient, parts, step))).is_finite:
             learner.apply(step)
             self.replicas.weight += weight
             self._skipped_in_a_row = 0

@@ -20,6 +20,9 @@ class Tally:
     # The validations since the best, and the last one's loss on the same sample.
     since_best: int = 0
     last_loss: float | None = None
+    # Under mixed precision: the loss's factor, and the steps since it last overflowed.
+    loss_scale: float = 2.0**16
+    scaled_steps: int = 0
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ GROUPING = ("optimizer", "decayed", "embedding_lr_ratio", "head_lr_ratio", "vect
 OF_THE_OPTIMIZER = (*GROUPING, "lr", "beta1", "beta2", "momentum", "weight_decay")
 _OUTER = ("outer_lr", "outer_momentum")
 # A run records these only if they have other values.
-_UNSAID = {"ranks": 1, "pass_size": 0, "patience": 0, "pass_tokens": 0, "shard_optimizer": True, "local_steps": 1}
+_UNSAID = {"ranks": 1, "pass_size": 0, "patience": 0, "pass_tokens": 0}
+_UNSAID |= {"shard_optimizer": True, "local_steps": 1, "precision": "float32"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Settings:
         "matrices", "What decays: `most` is all but positions and the last norm"
     )
     clip: float = setting(1.0, "The limit on the gradient's global norm; 0 for none")
+    precision: Literal["float32", "mixed"] = setting(
+        "float32", "With `mixed`, a GPU's cooperative matrices multiply in float16, and the loss is scaled", flag="NAME"
+    )
     seed: int = setting(0, "For the weights, the batches and dropout", Range(0, 2**63 - 1), flag="N")
     max_skipped: int = setting(5, "Non-finite steps in a row that stop the run", COUNT)
     log_every: int = setting(10, "Steps between lines of metrics", COUNT)

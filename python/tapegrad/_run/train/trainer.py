@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from ...distributed import DistError
 from .diagnosis import diagnose
 from .folder import RunFolder
 from .job import Job
+from .learner import Gradient
 from .likeness import layers_of, likeness
 from .log import Metrics, MetricsLog
 from .migrations import VERSION
+from .precision import check_precision, scaled_gradient
 from .process_group import process_group
 from .progress import Display
 from .randomness import generators_kept, reseed
@@ -44,6 +47,7 @@ class Trainer:
             raise InputError(
                 "patience counts validations, and nothing is held out: leave it out, or hold some data out"
             )
+        check_precision(self.settings, self.learner.device)
         self.step, self.saved_step, self.tally = 0, 0, Tally()
         self.lines: list[Metrics] = []
         self._fingerprints, self._team = job.fingerprints, process_group()
@@ -228,6 +232,11 @@ class Trainer:
         reseed(settings.seed, step, *(() if ranks.leads else ("rank", ranks.rank)))
         return self.job.training.parts(settings.rows, self._part_rows, settings.seed, step, ranks.share)
 
+    def _in_precision(self, compute: Callable[[], Gradient]) -> Gradient:
+        if self.settings.precision == "mixed":
+            return scaled_gradient(self.learner, self.tally, compute, self._display.note)
+        return compute()
+
     def _take_step(self) -> Metrics:
         settings, learner, tally, step = self.settings, self.learner, self.tally, self.step + 1
         started = time.perf_counter()
@@ -237,7 +246,7 @@ class Trainer:
         metrics: Metrics = {"step": step}
         if not weight:
             self._skip(step, NOT_SCORED)
-        elif (gradient := self.replicas.gradient(parts, step, weight)).is_finite:
+        elif (gradient := self._in_precision(partial(self.replicas.gradient, parts, step, weight))).is_finite:
             self.replicas.apply(step)
             tally.skipped_in_a_row = 0
             metrics |= {"loss": gradient.loss, "lr": learner.lr_at(step), "grad_norm": gradient.norm}

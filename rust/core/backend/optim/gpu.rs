@@ -22,13 +22,25 @@ pub(super) fn step(mut slots: Vec<Slot>) -> Result<()> {
     Ok(())
 }
 
+const CONSTANTS: [&str; 9] =
+    ["grad_sign", "penalty", "decay", "step_size", "mean_rate", "retention", "square_rate", "eps", "root_correction"];
+
+/// The bits of those constants. They stand together among the uniforms, where a replay finds them.
+pub(crate) fn words_of(update: &Update) -> [u32; 9] {
+    let Update {
+        grad_sign, penalty, decay, step_size, mean_rate, retention, square_rate, eps, root_correction, ..
+    } = *update;
+    [grad_sign, penalty, decay, step_size, mean_rate, retention, square_rate, eps, root_correction].map(f32::to_bits)
+}
+
 fn update(update: &Update, batch: &[Item]) -> Result<()> {
     static SHADER: Shader = shader!("lists", "optim");
     let mut launch = Launch::new(&SHADER, "update");
-    launch.gated().flag("NESTEROV", update.nesterov).f32("grad_sign", update.grad_sign).f32("penalty", update.penalty);
-    launch.f32("decay", update.decay).f32("step_size", update.step_size).f32("mean_rate", update.mean_rate);
-    launch.f32("retention", update.retention).f32("square_rate", update.square_rate).f32("eps", update.eps);
-    launch.f32("root_correction", update.root_correction).list("grad", batch, 0, Access::Read);
+    launch.gated().flag("NESTEROV", update.nesterov);
+    for (name, bits) in CONSTANTS.into_iter().zip(words_of(update)) {
+        launch.f32(name, f32::from_bits(bits));
+    }
+    launch.list("grad", batch, 0, Access::Read);
     for (place, name) in (1..).zip(["weights", "mean", "square"]) {
         launch.list(name, batch, place, Access::Write);
     }

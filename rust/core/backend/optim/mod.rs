@@ -9,6 +9,8 @@ use smallvec::SmallVec;
 use tapegrad_kernels::optim::{self as kernel, Update};
 use tapegrad_kernels::pointwise::Op;
 
+pub(crate) use gpu::words_of;
+
 /// A parameter's step. The arrays have one shape and device.
 pub(crate) struct Slot {
     pub update: Update,

@@ -4,16 +4,27 @@ use super::{Gpu, fork};
 use crate::Result;
 use crate::device::pool::{Lease, size_class};
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// How many buffers have gone back to a driver. Cached bind groups would keep them alive.
+/// How many buffers have gone back to a driver. Cached bind groups and recordings would keep them alive.
 pub(super) static RELEASED: AtomicU64 = AtomicU64::new(0);
+
+pub(super) const IDLE: u64 = 0;
+pub(super) static NEXT_LOAN: AtomicU64 = AtomicU64::new(IDLE + 1);
+
+#[derive(Default)]
+pub(super) struct Usage {
+    /// A number that is new each time that the pool lends the buffer, or [`IDLE`].
+    pub loan: AtomicU64,
+    /// The number of the last batch that used it.
+    pub last_batch: AtomicU64,
+}
 
 pub(crate) struct Allocation {
     pub(super) raw: wgpu::Buffer,
     pub(super) id: u64,
-    /// The number of the last batch that used it.
-    pub(super) last_batch: AtomicU64,
+    pub(super) usage: Arc<Usage>,
 }
 
 impl Drop for Allocation {
@@ -42,13 +53,13 @@ impl GpuBuffer {
         );
         let class = size_class(bytes);
         let (allocation, lease) = gpu.pool.take(class, || {
-            use wgpu::BufferUsages as Usage;
-            let create =
-                || gpu.create_buffer(limit.min(class as u64), Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
+            use wgpu::BufferUsages as For;
+            let create = || gpu.create_buffer(limit.min(class as u64), For::STORAGE | For::COPY_SRC | For::COPY_DST);
             let raw =
                 create().or_else(|_| gpu.with_stream(|stream| stream.release_buffers(gpu)).and_then(|()| create()))?;
-            Ok(Allocation { raw, id: NEXT_ID.fetch_add(1, Relaxed), last_batch: AtomicU64::new(0) })
+            Ok(Allocation { raw, id: NEXT_ID.fetch_add(1, Relaxed), usage: Arc::default() })
         })?;
+        allocation.usage.loan.store(NEXT_LOAN.fetch_add(1, Relaxed), Relaxed);
         Ok(Self { gpu, allocation: ManuallyDrop::new(allocation), lease })
     }
 
@@ -62,6 +73,7 @@ impl Drop for GpuBuffer {
         // A forked child leaks it, since the driver there is not fit to be called.
         if !fork::is_child() {
             let id = self.allocation.id;
+            self.allocation.usage.loan.store(IDLE, Relaxed);
             // Ranked by age, the same buffers serve the same ops at every step, and so do their bind groups.
             // SAFETY: the field is never used again.
             self.gpu.pool.give_ranked(unsafe { ManuallyDrop::take(&mut self.allocation) }, self.lease, id);

@@ -2,9 +2,11 @@
 
 mod adapter;
 mod buffer;
+mod encoder;
 mod fork;
 mod limits;
 mod pipeline;
+mod recording;
 mod settings;
 mod status;
 mod stream;
@@ -25,6 +27,7 @@ pub use adapter::{Adapter, AdapterKind, adapters};
 pub(crate) use buffer::GpuBuffer;
 pub(crate) use limits::Limits;
 pub(crate) use pipeline::PipelineSource;
+pub(crate) use recording::{Recorder, Recording};
 pub(crate) use status::{Status, message_number};
 pub use stream::GpuCounters;
 pub(crate) use stream::{Binding, Dispatch, UNIFORM_BYTES};

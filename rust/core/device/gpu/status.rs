@@ -10,6 +10,7 @@ pub(super) const BYTES: u64 = 16;
 pub(super) const WITH_TALLY: u64 = 32;
 
 /// The dispatch that adds to that count.
+#[derive(Clone)]
 pub(super) struct Tally(wgpu::ComputePipeline, wgpu::BindGroup);
 
 impl Tally {

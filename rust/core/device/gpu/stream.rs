@@ -3,6 +3,7 @@
 
 use super::buffer::{self, GpuBuffer, RELEASED};
 use super::pipeline::{Pipeline, PipelineSource, STATUS_SLOT};
+use super::recording::{Kept, Notes};
 use super::timing::Timer;
 use super::{Gpu, Status, status};
 use crate::Result;
@@ -38,6 +39,8 @@ pub struct GpuCounters {
     pub uploads: u64,
     /// Waits for a result.
     pub read_backs: u64,
+    /// Recordings queued again.
+    pub replays: u64,
 }
 
 pub(crate) struct Binding<'a> {
@@ -61,6 +64,23 @@ pub(crate) struct Dispatch<'a> {
     pub tag: Option<u64>,
 }
 
+/// A dispatch as wgpu takes it.
+#[derive(Clone)]
+pub(super) struct Command {
+    pipeline: wgpu::ComputePipeline,
+    bind_group: wgpu::BindGroup,
+    has_uniforms: bool,
+    grid: [u32; 3],
+}
+
+impl Command {
+    pub fn encode(&self, pass: &mut wgpu::ComputePass, uniforms_at: usize) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.bind_group, self.has_uniforms.then_some(uniforms_at as u32).as_slice());
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], self.grid[2]);
+    }
+}
+
 /// The pass comes first, so that it is dropped before its encoder.
 struct Batch {
     pass: Option<wgpu::ComputePass<'static>>,
@@ -77,11 +97,15 @@ impl Batch {
 pub(super) struct Stream {
     batch: Option<Batch>,
     batch_limit: usize,
+    /// A replay's batches and their costs. Never beside an open batch, since they overwrite its uniforms.
+    encoded: Vec<(wgpu::CommandBuffer, u64)>,
     /// The open batch's uniforms, which are sent just before it.
     uniforms: Vec<u8>,
-    uniform_buffer: wgpu::Buffer,
+    pub uniform_buffer: wgpu::Buffer,
     pub status: wgpu::Buffer,
-    tally: status::Tally,
+    pub tally: status::Tally,
+    /// What the tally comes to if every submitted batch runs to its end.
+    pub tallies: u32,
     pub staging: Option<wgpu::Buffer>,
     /// Uploaded since the last submission.
     pub staged_bytes: usize,
@@ -90,6 +114,8 @@ pub(super) struct Stream {
     pipelines: FxHashMap<Box<[usize]>, Pipeline>,
     bind_groups: FxHashMap<SmallVec<[u64; 16]>, wgpu::BindGroup>,
     releases_seen: u64,
+    pub notes: Option<Notes>,
+    pub recordings: FxHashMap<u64, Kept>,
     pub counters: GpuCounters,
 }
 
@@ -101,9 +127,11 @@ impl Stream {
         Self {
             batch: None,
             batch_limit: FIRST_DISPATCHES,
+            encoded: Vec::new(),
             uniforms: Vec::new(),
             uniform_buffer: buffer::create(device, (MAX_DISPATCHES * UNIFORM_BYTES) as u64, uniform),
             tally: status::Tally::new(device, &status),
+            tallies: 0,
             status,
             staging: None,
             staged_bytes: 0,
@@ -112,13 +140,15 @@ impl Stream {
             pipelines: FxHashMap::default(),
             bind_groups: FxHashMap::default(),
             releases_seen: 0,
+            notes: None,
+            recordings: FxHashMap::default(),
             counters: GpuCounters::default(),
         }
     }
 
     /// Whether a command that has not been submitted uses the buffer.
     pub fn is_pending(&self, buffer: &GpuBuffer) -> bool {
-        buffer.allocation.last_batch.load(Relaxed) > self.counters.submissions
+        buffer.allocation.usage.last_batch.load(Relaxed) > self.counters.submissions
     }
 
     /// Submits the open batch, followed by whatever `append` records.
@@ -134,7 +164,8 @@ impl Stream {
             timer.resolve(gpu, &mut encoder);
         }
         append(&mut encoder, self);
-        let submission = gpu.queue.submit([encoder.finish()]);
+        self.tallies = self.tallies.wrapping_add(self.encoded.len() as u32 + 1);
+        let submission = gpu.queue.submit(self.encoded.drain(..).map(|(batch, _)| batch).chain([encoder.finish()]));
         if submission.is_none() {
             // The wait brings out the cause, if that is a lost device.
             let refused = gpu.wait(None);
@@ -147,6 +178,16 @@ impl Stream {
         self.keep_in_flight(gpu, MAX_BATCHES_IN_FLIGHT)
     }
 
+    /// Queues a batch that ends with a tally of its own.
+    pub fn add_encoded(&mut self, gpu: &Gpu, batch: wgpu::CommandBuffer, cost: u64) -> Result<()> {
+        let queued = |stream: &Self| stream.encoded.iter().map(|(_, cost)| cost).sum::<u64>();
+        if self.batch.is_some() || queued(self) + cost > gpu.limits.cost && !self.encoded.is_empty() {
+            self.submit(gpu, |_, _| {})?;
+        }
+        self.encoded.push((batch, cost));
+        if queued(self) > gpu.limits.cost / 2 { self.submit(gpu, |_, _| {}) } else { Ok(()) }
+    }
+
     /// Waits until no more than the last `most` submissions can be unfinished.
     pub fn keep_in_flight(&mut self, gpu: &Gpu, most: usize) -> Result<()> {
         let mut older = self.in_flight.drain(..self.in_flight.len().saturating_sub(most));
@@ -156,7 +197,8 @@ impl Stream {
     /// Throws the open batch away unnoticed, as Metal does with one that fails.
     pub fn drop_batch(&mut self) {
         self.uniforms.clear();
-        self.counters.submissions += u64::from(self.batch.take().is_some());
+        let dropped = self.encoded.drain(..).count() + usize::from(self.batch.take().is_some());
+        self.tallies = self.tallies.wrapping_add(dropped as u32);
     }
 
     /// Notes that all submitted work has been waited for.
@@ -168,12 +210,14 @@ impl Stream {
     /// Lets go of every buffer that only queued commands and cached bind groups keep alive.
     pub fn release_buffers(&mut self, gpu: &Gpu) -> Result<()> {
         self.bind_groups.clear();
+        self.recordings.clear();
         self.submit(gpu, |_, _| {})?;
         gpu.wait(None)
     }
 
     fn record(&mut self, gpu: &Gpu, dispatch: &Dispatch) -> Result<()> {
-        if self.batch.as_ref().is_some_and(|batch| batch.cost + dispatch.cost > gpu.limits.cost) {
+        let is_full = self.batch.as_ref().is_some_and(|batch| batch.cost + dispatch.cost > gpu.limits.cost);
+        if is_full || !self.encoded.is_empty() {
             self.submit(gpu, |_, _| {})?;
         }
         let tag = dispatch.tag.filter(|_| gpu.limits.timestamps);
@@ -190,19 +234,30 @@ impl Stream {
         };
 
         let releases = RELEASED.load(Relaxed);
-        if std::mem::replace(&mut self.releases_seen, releases) != releases || self.bind_groups.len() > MAX_BIND_GROUPS
-        {
+        if std::mem::replace(&mut self.releases_seen, releases) != releases {
+            self.bind_groups.clear();
+            self.recordings.clear();
+        } else if self.bind_groups.len() > MAX_BIND_GROUPS {
             self.bind_groups.clear();
         }
         let mut key = SmallVec::from_slice(&[pipeline.number]);
         for Binding { buffer, bytes, .. } in dispatch.bindings {
             key.extend([buffer.allocation.id, bytes.start << 32 | bytes.end]);
-            buffer.allocation.last_batch.store(self.counters.submissions + 1, Relaxed);
+            buffer.allocation.usage.last_batch.store(self.counters.submissions + 1, Relaxed);
         }
         let bind_group = self.bind_groups.entry(key).or_insert_with(|| {
             self.counters.bind_groups += 1;
             bind(gpu, pipeline, dispatch, &self.uniform_buffer, &self.status)
         });
+        let command = Command {
+            pipeline: pipeline.raw.clone(),
+            bind_group: bind_group.clone(),
+            has_uniforms: dispatch.uniform_slot.is_some(),
+            grid: dispatch.grid,
+        };
+        if let Some(notes) = &mut self.notes {
+            notes.add(gpu, dispatch, &command);
+        }
 
         let batch = self.batch.get_or_insert_with(|| Batch::new(gpu));
         let timestamp_writes = tag.zip(self.timer.as_mut()).map(|(tag, timer)| timer.writes(tag, &pipeline.entry));
@@ -213,9 +268,7 @@ impl Stream {
         let offset = self.uniforms.len();
         self.uniforms.extend_from_slice(bytemuck::cast_slice(dispatch.uniforms));
         self.uniforms.resize(offset + UNIFORM_BYTES, 0);
-        pass.set_pipeline(&pipeline.raw);
-        pass.set_bind_group(0, &*bind_group, dispatch.uniform_slot.map(|_| offset as u32).as_slice());
-        pass.dispatch_workgroups(dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
+        command.encode(&mut pass, offset);
         batch.pass = Some(pass).filter(|_| tag.is_none());
         batch.cost += dispatch.cost;
         self.counters.dispatches += 1;

@@ -77,7 +77,7 @@ impl Gpu {
         })?;
         let outcome = self.read_mapped(&staging, total, |bytes| {
             let (words, data) = bytes.split_at(status::WITH_TALLY as usize);
-            if status::Tally::count(words) != stream.counters.submissions as u32 {
+            if status::Tally::count(words) != stream.tallies {
                 _ = self.fault.set("its driver dropped queued work, as Metal does when memory or time runs out".into());
             }
             out.copy_from_slice(&data[skipped..][..out.len()]);

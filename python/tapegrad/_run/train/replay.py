@@ -1,0 +1,190 @@
+"""A steady step on a GPU is recorded once and then replayed, with the bits of an eager one.
+
+Only tapegrad's own code is known to do the same at every step, so a user's layer, hook, loss or optimizer keeps a run
+eager. So does whatever the core finds that it cannot repeat, such as the read-back of a mixture of experts.
+"""
+
+import contextlib
+import operator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import _core, optim
+from ..._language.data import IGNORED
+from ..._language.models import LanguageModel, Transformer
+from ..._language.models.families import Family
+from ..._language.models.model import is_ours
+from ..._language.objectives import NextToken, Objective
+from ..._language.objectives.next_token import AllScored
+from ..._tensor import Tensor
+from ..._tensor.ops.exchange import from_numpy, host_values
+from ..._tensor.ops.random import default_generator
+from ...autograd.anomaly_mode import is_anomaly_enabled
+from ...nn import Module
+from ...nn.modules import _global_hooks
+from ...optim._muon import kernel_group
+from ...optim._muon_with_adamw import MuonWithAdamW
+from .passes import Pass
+from .randomness import reseed
+
+_HOOKS = ("forward_pre", "forward", "backward_pre", "backward")
+
+
+class Figures(NamedTuple):
+    """What a step's passes leave on the device, besides the gradients."""
+
+    norm: Tensor
+    # The norm, whether each of `buffers` is spoilt, and each pass's share of the loss: one read-back for all.
+    stacked: Tensor
+    buffers: list[str]
+
+
+def _hook_tables(model: Module) -> Iterator[dict[int, Any]]:
+    for kind in _HOOKS:
+        yield getattr(_global_hooks, kind)
+        yield from (getattr(layer, f"_{kind}_hooks") for layer in model.modules())
+
+
+def _is_all_ours(model: Module, optimizer: optim.Optimizer) -> bool:
+    code = [each for table in _hook_tables(model) for each in table.values()]
+    code += [type(layer) for layer in model.modules()]
+    code += [each for owner in (*model.modules(), optimizer) for each in vars(owner).values() if callable(each)]
+    return all(map(is_ours, code)) and "_hooks" not in vars(optimizer)
+
+
+class _Watch:
+    """Tells whether anything in some collections has been added, removed or replaced."""
+
+    def __init__(self, collections: list[Collection[Any]]) -> None:
+        self._collections = collections
+        self._items = [*chain.from_iterable(collections), self]
+
+    def has_changed(self) -> bool:
+        return any(map(operator.is_not, self._items, chain(chain.from_iterable(self._collections), (self,))))
+
+
+def _watch(model: Module, optimizer: optim.Optimizer) -> _Watch:
+    """Over all that a callback could edit between two steps."""
+    tables = [*_hook_tables(model), vars(optimizer), optimizer.state, *optimizer.state.values()]
+    for layer in model.modules():
+        tables += [vars(layer), layer._parameters, layer._buffers, layer._modules]
+    lists = [optimizer.param_groups, *(group["params"] for group in optimizer.param_groups)]
+    return _Watch([*(dict.values(table) for table in tables), *lists])
+
+
+def _on_device(passes: list[Pass], batch: Tensor) -> list[Pass]:
+    pieces = iter(batch.split([each.part.batch[0].numel() for each in passes for _ in range(2)]))
+
+    def moved(each: Pass) -> Pass:
+        ids, targets = (next(pieces).view(each.part.batch[0].shape) for _ in range(2))
+        return replace(each, part=each.part._replace(batch=AllScored(ids, targets)))
+
+    return [*map(moved, passes)]
+
+
+@dataclass
+class _Recorded:
+    passes: _core.RecordedPasses
+    figures: Figures
+    gradients: list[tuple[Tensor, Tensor]]
+    draws: list[int]
+    watch: _Watch
+    update: _core.RecordedUpdate | None = None
+    # The optimizer's settings when that was recorded, but for the rates.
+    groups: list[dict[str, Any]] | None = None
+
+
+class Replay:
+    def __init__(self, model: Module, optimizer: optim.Optimizer, objective: Objective, seed: int) -> None:
+        self._model, self._optimizer, self._seed = model, optimizer, seed
+        self.is_on = (
+            isinstance(model, Transformer | Family)
+            and model.device.type != "cpu"
+            and type(objective) is NextToken
+            and type(optimizer) in (optim.AdamW, optim.Adam, MuonWithAdamW)
+        )
+        self._form: object = None
+        self._recorded: _Recorded | None = None
+
+    def forget(self) -> None:
+        """Frees the gradients that it holds."""
+        self._recorded = None
+
+    def _steady_batch(self, passes: list[Pass], constants: object) -> Tensor | None:
+        """All the ids and targets in one row, if the step has the last one's form, and needs no look at them."""
+        last, self._form = self._form, None
+        if not self.is_on or not passes or _core.get_modes() or is_anomaly_enabled():
+            return None
+        if any(each.prefixes or not each.is_of_rows or len(each.part.batch) > 2 for each in passes):
+            return None
+        tensors = [tensor for each in passes for tensor in each.part.batch]
+        if any(tensor.dtype is not _core.int64 or not tensor.is_cpu for tensor in tensors):
+            return None
+        batch = np.concatenate([*map(host_values, tensors)], axis=None)
+        if batch.min() <= IGNORED:
+            return None
+        self._form = constants, [(each.part.batch[0]._shape, each.part.weight) for each in passes]
+        return from_numpy(batch) if self._form == last else None
+
+    def passes(self, passes: list[Pass], step: int, constants: object, run: Callable[[list[Pass]], Figures]) -> Figures:
+        """What `run` gives. Besides the passes and the step, it may go only by `constants`."""
+        batch = self._steady_batch(passes, constants)
+        if batch is not None and self._recorded and self._replay(self._recorded, passes, step, batch):
+            return self._recorded.figures
+        self.forget()
+        if batch is None or not _is_all_ours(self._model, self._optimizer):
+            return run(passes)
+        return self._record(passes, batch, run)
+
+    def _replay(self, recorded: _Recorded, passes: list[Pass], step: int, batch: Tensor) -> bool:
+        if recorded.watch.has_changed():
+            return False
+        states, stream = [], default_generator._stream
+        for each, draws in zip(passes, recorded.draws, strict=True):
+            reseed(self._seed, step, *each.place)
+            states.append(stream.state)
+            stream.state = (states[-1] + draws) % 2**64
+        return recorded.passes.replay(batch, states)
+
+    def _record(self, passes: list[Pass], batch: Tensor, run: Callable[[list[Pass]], Figures]) -> Figures:
+        model = self._model
+        assert isinstance(model, LanguageModel)
+        batch = batch.to(model.device)
+        passes, weights = _on_device(passes, batch), [*model.parameters(), *model.buffers()]
+        with contextlib.closing(_core.Recorder(model.device, weights)) as recorder:
+            figures = run(passes)
+            gradients = [(each, each.grad) for each in weights if each.grad is not None]
+            results = [figures.norm, figures.stacked, *(gradient for _, gradient in gradients)]
+            recorded = recorder.passes(batch, results, [each.draws for each in passes])
+        if recorded:
+            draws = [each.draws[1] for each in passes]
+            self._recorded = _Recorded(recorded, figures, gradients, draws, _watch(model, self._optimizer))
+        return figures
+
+    def update(self, run: Callable[[], None]) -> None:
+        """What `run` does: it moves the weights along the last passes' gradients, at the groups' rates."""
+        optimizer, recorded = self._optimizer, self._recorded
+        if not recorded:
+            return run()
+        rates = [group["lr"] for group in optimizer.param_groups]
+        groups = [group | {"lr": 0, "params": 0} for group in optimizer.param_groups]
+        if recorded.update and groups == recorded.groups and recorded.update.replay(rates):
+            return None
+        for parameter, gradient in recorded.gradients:
+            parameter.grad = gradient
+        # At a rate of zero, unlike groups could not be told apart.
+        if not all(rates):
+            return run()
+        assert isinstance(optimizer, optim.Adam)
+        with contextlib.closing(_core.Recorder(recorded.figures.norm.device, [])) as recorder:
+            run()
+            described = [
+                kernel_group(optimizer, group) if "ns_steps" in group else optimizer._kernel_group(group)
+                for group in optimizer.param_groups
+            ]
+            recorded.update, recorded.groups = recorder.update(described), groups
+        return None

@@ -1,0 +1,150 @@
+"""A replayed step has the bits of an eager one, and whatever could make it differ ends the replay."""
+
+import numpy as np
+import pytest
+
+import tapegrad as tg
+from tapegrad import _core
+from tapegrad._language.objectives import NextToken
+from tapegrad._run.train.learner import Learner
+from tapegrad._run.train.optimizers import optimizer_for
+from tapegrad._run.train.settings import Settings
+from tapegrad._run.train.source import Part
+from tapegrad.models import Transformer, TransformerConfig
+
+STEPS, VOCABULARY = 8, 12
+
+
+def parts_of(step, count=1):
+    rows = tg.from_numpy(np.random.default_rng(step).integers(0, VOCABULARY, (count, 2, 9)))
+    return [Part((each[:, :-1], each[:, 1:]), 16, 16) for each in rows]
+
+
+def train(device, replays, between=None, parts=parts_of, config=None, lora=None, **options):
+    """All that a run leaves, and how many recordings it replayed."""
+    tg.manual_seed(0)
+    sizes = {"vocabulary": VOCABULARY, "context": 8, "layers": 1, "heads": 2, "width": 16}
+    model = Transformer(TransformerConfig(**sizes, **config or {}))
+    if lora:
+        tg.models.add_lora(model, 2, **lora)
+    settings = Settings(**{"steps": STEPS, "warmup_steps": 2, "lr": 0.02, "clip": 0.5} | options)
+    model.to(device)
+    learner = Learner(model, optimizer_for(model, settings), NextToken(model), settings)
+    learner.replay.is_on = replays
+    seen, before = [], _core.gpu_counters(device)["replays"]
+    for step in range(1, STEPS + 1):
+        seen.append(learner.gradient(parts(step), step))
+        learner.apply(step)
+        seen.append((tg.rand(()).item(), np.random.rand(), [each.grad for each in learner.parameters]))
+        if between and step >= 5:
+            seen.append(between(learner, step))
+    states = [each for state in learner.optimizer.state.values() for each in state.values()]
+    seen += [each.numpy(force=True).tobytes() for each in (*model.parameters(), *states)]
+    return seen, _core.gpu_counters(device)["replays"] - before
+
+
+def replays_in(device, **options):
+    (eager, none), (replayed, count) = (train(device, replays, **options) for replays in (False, True))
+    assert none == 0
+    assert replayed == eager
+    return count
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"optimizer": "muon", "clip": 0.0, "embedding_lr_ratio": 3.0, "config": {"positions": "rope"}},
+        {"config": {"dropout": 0.3}, "parts": lambda step: parts_of(step, 2)},
+        {"lora": {"dropout": 0.3}, "pass_tokens": 8},
+        {"final_lr_ratio": 0.0},
+    ],
+    ids=["adamw", "muon", "dropout", "lora", "down to a rate of zero"],
+)
+def test_a_steady_step_is_replayed_with_an_eager_ones_bits(options, gpu):
+    # The first step makes the optimizer's state, and the second is recorded.
+    assert replays_in(gpu, **options) == 2 * (STEPS - 2)
+
+
+def test_dropout_is_drawn_again_alike_under_activation_checkpointing(gpu):
+    def recompute(learner, _):
+        learner.model.activation_checkpointing = True
+
+    assert replays_in(gpu, config={"dropout": 0.3}, between=recompute) == 2 * (STEPS - 3)
+
+
+def test_validation_borrows_the_buffers_and_gives_them_back(gpu):
+    @tg.no_grad()
+    def validate(learner, step):
+        loss = learner.model.eval().loss(*parts_of(-step % 100)[0].batch).item()
+        learner.model.train()
+        return loss
+
+    assert replays_in(gpu, between=validate) == 2 * (STEPS - 2)
+
+
+def keep_tensors(learner, _):
+    """They take the buffers that the step's temporaries had."""
+    kept = vars(learner).setdefault("kept", [])
+    kept += [tg.full((size,), 7.0, device=learner.device) for size in (1, 256, 256, 1024)]
+    return [each.sum().item() for each in kept]
+
+
+def first(learner):
+    return learner.model.blocks[0].mlp.up
+
+
+def load_state(learner, _):
+    state = learner.optimizer.state_dict()
+    state["state"] = {key: {name: each * 2 for name, each in held.items()} for key, held in state["state"].items()}
+    learner.optimizer.load_state_dict(state)
+
+
+EDITS = {
+    "keeps tensors": keep_tensors,
+    "empties the pool": lambda learner, _: _core.empty_pool(learner.device),
+    "freezes": lambda learner, _: first(learner).weight.requires_grad_(False),
+    "replaces a weight's data": lambda learner, _: setattr(first(learner).weight, "data", first(learner).weight * 0.5),
+    "edits a weight": lambda learner, _: first(learner).weight.data.mul_(0.5),
+    "hooks a weight": lambda learner, step: first(learner).weight.register_hook(lambda grad: grad * step),
+    "hooks a layer": lambda learner, step: first(learner).register_forward_hook(lambda *seen: seen[2] * step),
+    "sets a layer's setting": lambda learner, step: setattr(learner.model.blocks[0], "dropout", step / 10),
+    "replaces a method": lambda learner, step: setattr(learner.model.norm, "forward", lambda x: x * step),
+    "sets the decay": lambda learner, step: learner.optimizer.param_groups[0].update(weight_decay=step),
+    "sets one count": lambda learner, _: learner.optimizer.state[first(learner).weight]["step"].zero_(),
+    "forgets the state": lambda learner, _: learner.optimizer.state.clear(),
+    "loads a state": load_state,
+    "hooks the optimizer": lambda learner, _: learner.optimizer.register_step_pre_hook(
+        lambda *_: first(learner).weight.grad.mul_(np.random.rand()) is None or None
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_what_a_callback_does_takes_effect(name, gpu):
+    def between(learner, step):
+        found = EDITS[name](learner, step)
+        return found if isinstance(found, list) else None
+
+    assert replays_in(gpu, between=between) >= 6
+
+
+def test_a_step_with_an_ignored_target_is_eager(gpu):
+    def parts(step):
+        (inputs, targets), *_ = parts_of(step)[0]
+        if step == 5:
+            targets = targets.clone()
+            targets[0, 3] = -100
+        return [Part((inputs, targets), 16, 16)]
+
+    # The sixth shows the form again, and the seventh is recorded.
+    assert replays_in(gpu, parts=parts) == 2 * (STEPS - 5)
+
+
+def test_a_bad_id_in_a_replayed_step_is_reported(gpu):
+    def parts(step):
+        (inputs, targets), *_ = parts_of(step)[0]
+        return [Part((inputs + (step == 5) * VOCABULARY, targets), 16, 16)]
+
+    with pytest.raises(IndexError, match="out of range"):
+        train(gpu, True, parts=parts)
