@@ -1,14 +1,14 @@
 //! Reading and writing a table at indices. Both cost what they move, whatever the table's size and strides.
 
-use super::launch::{Access, ELEMENT_COST, Launch, Shader, ShaderType, limits, shader};
+use super::launch::{Access, Launch, Shader, ShaderType, shader};
 use super::pointwise::{Input, apply};
+use super::scan::op_of;
+use super::scatter::Scatter;
 use crate::array::{Array, Dims, Layout, broadcast, coalesce};
 use crate::{DType, Device, Result};
 use smallvec::SmallVec;
 use tapegrad_kernels::index::{Combine, Indexed, first_outside};
 use tapegrad_kernels::pointwise::Op;
-
-static SHADER: Shader = shader!("math", "pointwise_ops", "index");
 
 /// Which element of a table goes with each position of the slices that are read from it, or written to it.
 #[derive(Clone)]
@@ -26,11 +26,31 @@ pub(crate) struct Indexing {
     pub wraps: bool,
 }
 
-/// One index in the slices' shape, each unit of which is `stride` elements of the table.
-struct Offsets {
-    index: Array,
+/// What an index may be.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
     size: usize,
-    stride: usize,
+    wraps: bool,
+}
+
+impl Bounds {
+    /// For shaders/indices.wgsl.
+    pub fn pass(self, launch: &mut Launch) {
+        launch.count("positions", self.size).count("wrap", if self.wraps { self.size } else { 0 });
+    }
+}
+
+/// One index in the slices' shape, each unit of which is `stride` elements of the table.
+pub(super) struct Offsets {
+    index: Array,
+    pub bounds: Bounds,
+    pub stride: usize,
+}
+
+impl Offsets {
+    pub fn pass<'a>(&'a self, launch: &mut Launch<'a>) {
+        self.bounds.pass(launch.status(true).operand("indices", ShaderType::Int, Access::Read(&self.index)));
+    }
 }
 
 impl Indexing {
@@ -57,7 +77,7 @@ impl Indexing {
         self.run(None, table, indices, &out).map(|()| out)
     }
 
-    /// The table repeats no element, and the slices broadcast to their shape. On the CPU a bad index writes nothing.
+    /// The table repeats no element, and the slices broadcast to their shape. A bad index edits nothing.
     pub fn scatter(&self, combine: Combine, table: &Array, indices: &[&Array], slices: &Array) -> Result<()> {
         let apart = |array: &Array| if array.may_overlap(table) { array.copy() } else { Ok(array.clone()) };
         let indices = indices.iter().map(|index| apart(index)).collect::<Result<SmallVec<[_; 2]>>>()?;
@@ -65,9 +85,13 @@ impl Indexing {
         self.run(Some(combine), table, &indices.iter().collect::<SmallVec<[_; 2]>>(), &slices)
     }
 
-    fn offsets(&self, table: &Array, indices: &[&Array]) -> Result<Offsets> {
+    fn offsets(&self, table: &Array, indices: &[&Array], is_edited: bool) -> Result<Offsets> {
         let along = |dim: usize| (table.shape()[dim], table.strides()[dim]);
         let (index, (size, stride)) = match (indices, along(self.indexed[0])) {
+            // A bad index must be known before anything is written.
+            ([index], along) if table.device().is_gpu() && is_edited => {
+                (check_indices(self.name, &without_repeats(index), along.0, self.wraps)?, along)
+            }
             ([index], along) if table.device().is_gpu() => ((*index).clone(), along),
             ([index], along) => (checked_on_cpu(self.name, &without_repeats(index), along.0, self.wraps)?, along),
             _ => {
@@ -83,7 +107,8 @@ impl Indexing {
             }
         };
         let padded: Dims = index.shape().iter().copied().chain(std::iter::repeat_n(1, self.trailing)).collect();
-        Ok(Offsets { index: index.reshape(&padded)?.expand(&self.shape), size, stride })
+        let bounds = Bounds { size, wraps: self.wraps };
+        Ok(Offsets { index: index.reshape(&padded)?.expand(&self.shape), bounds, stride })
     }
 
     /// Without `combine`, it fills the slices from the table.
@@ -91,7 +116,8 @@ impl Indexing {
         if table.device() == Device::Meta {
             return Ok(());
         }
-        let Offsets { index, size, stride } = self.offsets(table, indices)?;
+        let offsets = self.offsets(table, indices, combine.is_some() && table.version() > 0)?;
+        let Offsets { ref index, bounds: Bounds { size, .. }, stride } = offsets;
         if slices.numel() == 0 {
             return Ok(());
         }
@@ -99,13 +125,13 @@ impl Indexing {
         let walked: Dims = self.walks.iter().map(|dim| dim.map_or(0, |dim| table.strides()[dim])).collect();
         let (shape, strides) = coalesce(&self.shape, [&walked, index.strides(), slices.strides()]);
         if table.device().is_gpu() {
-            let mut launch = Launch::new(&SHADER, if combine.is_some() { "scatter" } else { "gather" });
-            launch.status(true).flag("WRAP", self.wraps).count("positions", size).count("stride", stride);
-            launch.operand("indices", ShaderType::Int, Access::Read(&index));
-            return on_gpu(launch, combine, table, slices, &shape, strides.each_ref().map(|strides| &strides[..]));
+            return match combine {
+                Some(combine) => Scatter::new(op_of(combine), table, &offsets, &shape, &strides).run(slices),
+                None => gather_on_gpu(table, &offsets, slices, &shape, &strides),
+            };
         }
         let mut strides = strides.into_iter();
-        let [table, index, slices] = [table, &index, slices].map(|array| {
+        let [table, index, slices] = [table, index, slices].map(|array| {
             array.view(Layout {
                 shape: shape.clone(),
                 strides: strides.next().unwrap_or_default(),
@@ -126,44 +152,14 @@ fn without_repeats(array: &Array) -> Array {
 }
 
 /// `strides` are the table's, the index's and the slices'.
-fn on_gpu<'a>(
-    mut launch: Launch<'a>,
-    combine: Option<Combine>,
-    table: &'a Array,
-    slices: &'a Array,
-    shape: &[usize],
-    strides: [&[usize]; 3],
-) -> Result<()> {
-    // As many as one workgroup's bit mask covers.
-    const AT_ONCE: usize = 2048;
-    // Along a column the index stays the same, and no two elements meet.
-    let is_column = |dim: usize| combine.is_some() && strides[1][dim] == 0 && strides[0][dim] != 0;
-    let part = |columns: bool| {
-        let pick =
-            |all: &[usize]| (0..all.len()).filter(|&dim| is_column(dim) == columns).map(|dim| all[dim]).collect();
-        coalesce(&pick(shape) as &Dims, strides.map(pick).each_ref().map(|strides: &Dims| &strides[..]))
-    };
-    let ((entries, entry_strides), (columns, column_strides)) = (part(false), part(true));
-    let (ty, op) = (ShaderType::of(table.dtype()), super::scan::op_of(combine.unwrap_or(Combine::Store)));
-    let check_range = table.dtype() == DType::I64 && matches!(op, Op::Add | Op::Mul);
-    launch.element_type(ty).function("combine", 2, ty, op).flag("CHECK_RANGE", check_range);
-    launch.function("estimate", 2, ShaderType::Float, op);
-    launch.constant("ENTRY_RANK", entries.len()).dims("entry_shape", &entries).dims("entry_table", &entry_strides[0]);
-    launch.dims("entry_indices", &entry_strides[1]).dims("entry_slices", &entry_strides[2]);
-    launch.constant("COLUMN_RANK", columns.len()).dims("column_shape", &columns);
-    launch.dims("column_table", &column_strides[0]).dims("column_slices", &column_strides[2]);
-    let (count, width): (usize, usize) = (entries.iter().product(), columns.iter().product());
-    if combine.is_none() {
-        launch.operand("table", ty, Access::Read(table)).operand("slices", ty, Access::Write(slices));
-        return launch.u32("first", 0).u32("taken", 0).run_each(count);
-    }
-    launch.operand("table", ty, Access::Write(table)).operand("slices", ty, Access::Read(slices));
-    let at_once = limits(table).piece(count, AT_ONCE, 1);
-    (0..count).step_by(at_once).try_for_each(|first| {
-        let (taken, mut launch) = (at_once.min(count - first), launch.clone());
-        launch.count("first", first).count("taken", taken).count("len", width);
-        launch.run(taken * width.div_ceil(256), taken + 512 * ELEMENT_COST)
-    })
+fn gather_on_gpu(table: &Array, offsets: &Offsets, slices: &Array, shape: &[usize], strides: &[Dims; 3]) -> Result<()> {
+    static SHADER: Shader = shader!("indices", "gather");
+    let (ty, mut launch) = (ShaderType::of(table.dtype()), Launch::new(&SHADER, "gather"));
+    offsets.pass(&mut launch);
+    launch.element_type(ty).constant("RANK", shape.len()).dims("shape", shape).count("stride", offsets.stride);
+    launch.dims("table_strides", &strides[0]).dims("index_strides", &strides[1]);
+    launch.operand("table", ty, Access::Read(table)).operand("slices", ty, Access::Write(slices));
+    launch.run_each(slices.numel())
 }
 
 /// The indices as contiguous int64, each known to be in range.
@@ -177,11 +173,11 @@ fn checked_on_cpu(name: &str, indices: &Array, size: usize, wraps: bool) -> Resu
 
 /// A copy of the indices as int64, each known to be below `size`. With `wraps`, negative ones count from the end.
 pub(crate) fn check_indices(name: &str, indices: &Array, size: usize, wraps: bool) -> Result<Array> {
-    static SHADER: Shader = shader!("check_indices");
+    static SHADER: Shader = shader!("indices", "check_indices");
     let mut out = Array::empty(indices.shape(), DType::I64, indices.device())?;
     if out.device().is_gpu() {
         let (indices, mut launch) = (indices.packed(DType::I64)?, Launch::new(&SHADER, "check_indices"));
-        launch.status(true).flag("WRAP", wraps).count("positions", size);
+        Bounds { size, wraps }.pass(launch.status(true));
         launch.operand("indices", ShaderType::Int, Access::Read(&indices)).operand(
             "out",
             ShaderType::Int,

@@ -40,8 +40,10 @@ pub(crate) mod reduce;
 pub(crate) mod require;
 pub(crate) mod rope;
 pub(crate) mod scan;
+mod scatter;
 pub(crate) mod select;
 pub(crate) mod softmax;
+mod sort;
 mod teams;
 mod transfer;
 

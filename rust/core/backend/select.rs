@@ -1,6 +1,7 @@
 //! Sorting and selection along the last dimension. No size is 0.
 
-use super::launch::{Access, ELEMENT_COST, Launch, Shader, ShaderType, shader};
+use super::launch::{Access, Launch, Shader, ShaderType, shader};
+use super::sort::Runs;
 use crate::array::{Array, Dims};
 use crate::{DType, Device, Result};
 use std::ops::Range;
@@ -25,27 +26,12 @@ pub(crate) fn select(input: &Array, descending: bool, ranks: Range<usize>) -> Re
 }
 
 fn sort_on_gpu(input: &Array, descending: bool) -> Result<Array> {
-    static SHADER: Shader = shader!("sort");
+    static SHADER: Shader = shader!("sort_keys", "sort_runs");
     let (width, ty) = (input.shape()[input.shape().len() - 1], ShaderType::of(input.dtype()));
-    let positions = || Array::empty(input.shape(), DType::I64, input.device());
-    let (values, mut order, mut run) = (input.packed(input.dtype())?, None, 1_usize);
-    loop {
-        let merged = positions()?;
-        Launch::new(&SHADER, "merge")
-            .element_type(ty)
-            .flag("DESCENDING", descending)
-            .count("width", width)
-            .count("run", run)
-            .operand("values", ty, Access::Read(&values))
-            .operand("order", ShaderType::Int, Access::read(order.as_ref()))
-            .operand("out", ShaderType::Int, Access::Write(&merged))
-            .count("len", merged.numel())
-            // Each thread bisects the other run, with two loads a turn.
-            .run(merged.numel().div_ceil(256), 256 * ELEMENT_COST * (3 + 2 * run.ilog2() as usize))?;
-        run *= 2;
-        if run >= width {
-            return Ok(merged);
-        }
-        order = Some(merged);
-    }
+    let runs = Runs::new([input.numel() / width, width], input.device())?;
+    let (values, mut launch) = (input.packed(input.dtype())?, Launch::new(&SHADER, "sort_runs"));
+    launch.element_type(ty).u32("flip", if descending { u32::MAX } else { 0 });
+    launch.operand("values", ty, Access::Read(&values));
+    runs.fill(launch)?;
+    runs.merged()?.order.reshape(input.shape())
 }
