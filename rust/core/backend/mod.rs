@@ -21,6 +21,7 @@ macro_rules! with_summable {
 
 pub(crate) mod attention;
 pub(crate) mod batch_norm;
+pub(crate) mod cell;
 pub(crate) mod convolution;
 pub(crate) mod cross_entropy;
 pub(crate) mod custom;

@@ -6,6 +6,7 @@
 
 mod attention;
 mod batch_norm;
+mod cell;
 mod convert;
 mod convolution;
 mod create;
@@ -36,6 +37,7 @@ mod select;
 mod softmax;
 mod view;
 
+pub use crate::backend::cell::Cell;
 #[doc(hidden)]
 pub use crate::backend::pooling::{Axis, gpu::Divisor};
 pub use attention::{AttentionOptions, attention};

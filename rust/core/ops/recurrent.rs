@@ -1,17 +1,17 @@
-//! One LSTM or GRU layer, in one direction.
+//! One recurrent layer, in one direction.
 
 use super::dispatch::dispatch;
 use super::primitive::{Arrays, Backward, Inputs, Primitive, Specs, Tensors, left};
-use super::{cat, linear};
+use super::{Cell, cat, is_fusable, linear};
 use crate::autograd::{Grads, Spec, grads};
 use crate::backend::recurrent::Sweep;
 use crate::{Result, Tensor};
-use tapegrad_kernels::recurrent::Cell;
 
 /// A layer's recurrent part. The weight is `[gates · size, size]`, in PyTorch's order of gates.
 #[derive(Clone, Copy)]
 #[doc(hidden)]
 pub struct Recurrence<'a> {
+    pub cell: Cell,
     pub weight: &'a Tensor,
     pub bias: Option<&'a Tensor>,
     /// Whether it starts from the last step.
@@ -19,12 +19,13 @@ pub struct Recurrence<'a> {
 }
 
 impl Recurrence<'_> {
-    /// Takes the input's projection, `[steps, batch, gates · size]`, and the first state: an LSTM's
-    /// has a `cell`, and a GRU's has none. Gives every step's hidden state, then an LSTM's last cell.
-    pub fn run(self, from_input: &Tensor, hidden: &Tensor, cell: Option<&Tensor>) -> Result<Vec<Tensor>> {
-        let op =
-            Recurrent { cell: if cell.is_some() { Cell::Lstm } else { Cell::Gru }, reverse: self.reverse, sweep: None };
-        dispatch(op, &[Some(from_input), Some(hidden), Some(self.weight), cell, self.bias]).map(Tensors::into_vec)
+    /// Takes the input's projection, `[steps, batch, gates · size]`, and the first state: the hidden one, and then an
+    /// LSTM's cell. Gives every step's hidden state, then an LSTM's last cell.
+    pub fn run(self, from_input: &Tensor, state: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.cell.check_state(state)?;
+        let op = Recurrent { cell: self.cell, reverse: self.reverse, sweep: None };
+        dispatch(op, &[Some(from_input), state.first(), Some(self.weight), state.get(1), self.bias])
+            .map(Tensors::into_vec)
     }
 }
 
@@ -39,7 +40,7 @@ impl Primitive for Recurrent {
     const HAS_FUSED_GRADIENT: bool = true;
 
     fn name(&self) -> &'static str {
-        if self.cell == Cell::Lstm { "lstm" } else { "gru" }
+        self.cell.name()
     }
 
     fn infer(&mut self, x: &Inputs) -> Result<Specs> {
@@ -60,29 +61,20 @@ impl Primitive for Recurrent {
     }
 
     fn has_kernel(&self, x: &Inputs) -> bool {
-        x.suit_cpu_kernel()
+        x.arrays().all(|array| is_fusable(array, 1)) && (self.cell.gated().is_some() || x[0].device().is_gpu())
     }
 
     fn composite(&self, inputs: &Inputs) -> Result<Tensors> {
-        let (from_input, hidden, cell) = (inputs.tensor(0), inputs.tensor(1), inputs.tensors[3]);
-        let (mut hidden, mut cell, size) = (hidden.clone(), cell.cloned(), hidden.shape()[1]);
-        let mut steps = from_input.split(&vec![1; from_input.shape()[0]], 0)?;
-        let count = steps.len();
+        let mut state: Vec<_> = [1, 3].into_iter().filter_map(|input| inputs.tensors[input].cloned()).collect();
+        let count = inputs[0].shape()[0];
+        let mut steps = inputs.tensor(0).split(&vec![1; count], 0)?;
         for index in (0..count).map(|i| if self.reverse { count - 1 - i } else { i }) {
-            let (x, h) = (steps[index].squeeze(Some(&[0]))?, linear(&hidden, inputs.tensor(2), inputs.tensors[4])?);
-            hidden = if let Some(cell) = &mut cell {
-                let gates = x.add(h)?.split(&[size; 4], 1)?;
-                *cell = gates[1].sigmoid()?.mul(&*cell)?.add(gates[0].sigmoid()?.mul(gates[2].tanh()?)?)?;
-                gates[3].sigmoid()?.mul(cell.tanh()?)?
-            } else {
-                let (x, h) = (x.split(&[2 * size, size], 1)?, h.split(&[2 * size, size], 1)?);
-                let gates = x[0].add(&h[0])?.sigmoid()?.split(&[size; 2], 1)?;
-                let candidate = x[1].add(gates[0].mul(&h[1])?)?.tanh()?;
-                candidate.add(gates[1].mul(hidden.sub(&candidate)?)?)?
-            };
-            steps[index] = hidden.unsqueeze(0)?;
+            let from_hidden = linear(&state[0], inputs.tensor(2), inputs.tensors[4])?;
+            state = self.cell.step(&steps[index].squeeze(Some(&[0]))?, &from_hidden, &state)?;
+            steps[index] = state[0].unsqueeze(0)?;
         }
-        Ok(std::iter::once(cat(&steps, 0)?).chain(cell).collect())
+        state[0] = cat(&steps, 0)?;
+        Ok(state.into())
     }
 
     fn compute(&mut self, x: &Inputs, _: &[Spec]) -> Result<Arrays> {
@@ -95,10 +87,11 @@ impl Primitive for Recurrent {
         let (sweep, weight) = (left(&self.sweep), pass.input(2)?);
         let given = [0, 1].map(|output| pass.grads.get(output).and_then(Option::as_ref).map(Tensor::array));
         let found = sweep.backward(&weight.array(), given)?;
-        let (through_weight, carried) = (Tensor::from(found.through_weight), Tensor::from(found.carried));
+        let carried = Tensor::from(found.carried);
+        let through_weight = || sweep.state_gradient(&found.from_hidden, &weight.array()).map(Tensor::from);
         grads![pass;
             found.from_input.into(),
-            if self.cell == Cell::Lstm { through_weight } else { through_weight.add(&carried)? },
+            if self.cell == Cell::Gru { through_weight()?.add(&carried)? } else { through_weight()? },
             sweep.weight_gradient(&found.from_hidden)?.into(),
             carried,
             Tensor::from(found.from_hidden).sum(Some(&[0, 1]), false)?

@@ -4,7 +4,9 @@ use crate::convert::{Core, LONG, Shape, call, exception, interned, unwrapped};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use tapegrad::ops::{self as core, AttentionOptions, Axis, Combine, Divisor, Operand, Recurrence, Reduction, Window};
+use tapegrad::ops::{
+    self as core, AttentionOptions, Axis, Cell, Combine, Divisor, Operand, Recurrence, Reduction, Window,
+};
 use tapegrad::{Array, DType, Device, Scalar, Tensor, profile};
 
 type T = Core<Tensor>;
@@ -142,6 +144,16 @@ fn axes(both: [[usize; 7]; 2]) -> [Axis; 2] {
     })
 }
 
+fn cell_named(mode: &str) -> tapegrad::Result<Cell> {
+    Ok(match mode {
+        "RNN_TANH" => Cell::Tanh,
+        "RNN_RELU" => Cell::Relu,
+        "GRU" => Cell::Gru,
+        "LSTM" => Cell::Lstm,
+        _ => return Err(tapegrad::Error::Value(format!("there is no recurrent mode {mode:?}"))),
+    })
+}
+
 fn op_named(name: &str) -> tapegrad::Result<core::Op> {
     let found = core::Op::ALL.iter().find(|op| op.name() == name);
     found.copied().ok_or_else(|| tapegrad::Error::Value(format!("there is no pointwise op {name:?}")))
@@ -235,10 +247,10 @@ functions! {
         core::track_statistics([&running_mean, &running_var], [&mean, &variance], &momentum, correction);
     fn group_norm(input: T, groups: usize, weight: Option<T>, bias: Option<T>, eps: f64) -> T, input.numel() =>
         core::group_norm(&input, groups, weight.as_deref(), bias.as_deref(), eps).map(Core);
-    fn recurrence(from_input: T, state: Vec<T>, weight: T, bias: Option<T>, reverse: bool) -> Vec<T>, LONG => {
-        let hidden = state.first().ok_or_else(|| tapegrad::Error::Value("the state is empty".into()))?;
-        Recurrence { weight: &weight, bias: bias.as_deref(), reverse }.run(&from_input, hidden, state.get(1).map(|cell| &cell.0)).map(all)
-    };
+    fn recurrence(mode: &str, from_input: T, state: Vec<T>, weight: T, bias: Option<T>, reverse: bool) -> Vec<T>, LONG =>
+        Recurrence { cell: cell_named(mode)?, weight: &weight, bias: bias.as_deref(), reverse }.run(&from_input, &unwrapped(state)).map(all);
+    fn recurrent_step(mode: &str, from_input: T, from_hidden: T, state: Vec<T>) -> Vec<T>, from_input.numel() =>
+        cell_named(mode)?.step(&from_input, &from_hidden, &unwrapped(state)).map(all);
     fn linear_activation(input: T, weight: T, bias: Option<T>, activation: &str) -> T, LONG =>
         core::linear_activation(&input, &weight, bias.as_deref(), Some(op_named(activation)?)).map(Core);
     fn embedding(table: T, ids: T) -> T, ids.numel().saturating_mul(64) => table.embedding(&ids).map(Core);

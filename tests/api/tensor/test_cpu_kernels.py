@@ -175,7 +175,7 @@ def test_recurrence(gates, sizes, reverse, rng):
     arrays = normal(rng, steps, batch, gates * size), normal(rng, gates * size, size) / 8, normal(rng, gates * size)
 
     def run(from_input, weight, bias, *state):
-        return _core.recurrence(from_input, state, weight, bias, reverse)
+        return _core.recurrence("GRU" if gates == 3 else "LSTM", from_input, state, weight, bias, reverse)
 
     check(run, *arrays, *state)
     check(run, *arrays, *state, second=True)

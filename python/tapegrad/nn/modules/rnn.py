@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import numbers
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from ... import _core
 from ..._tensor import Tensor, modes
@@ -25,50 +26,18 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "R
 
 # The hidden state, followed in an LSTM by the cell state.
 _State: TypeAlias = tuple[Tensor, ...]
-# The dimension of time in a padded batch, or the number of rows at each step of a packed one.
-_Layout: TypeAlias = int | list[int]
 
-
-def _tanh_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
-    return ((from_input + from_hidden).tanh(),)
-
-
-def _relu_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
-    return ((from_input + from_hidden).relu(),)
-
-
-def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
-    admit, keep, candidate, emit = (from_input + from_hidden).chunk(4, -1)
-    cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
-
-
-def _gru_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
-    size = state[0].size(-1)
-    input_gates, input_new = from_input.split([2 * size, size], -1)
-    hidden_gates, hidden_new = from_hidden.split([2 * size, size], -1)
-    reset, keep = (input_gates + hidden_gates).sigmoid().chunk(2, -1)
-    candidate = (input_new + reset * hidden_new).tanh()
-    return (candidate + keep * (state[0] - candidate),)
-
-
-class _Mode(NamedTuple):
-    gates: int
-    step: Callable[[Tensor, Tensor, _State], _State]
-
-
-_MODES = {
-    "RNN_TANH": _Mode(1, _tanh_step),
-    "RNN_RELU": _Mode(1, _relu_step),
-    "LSTM": _Mode(4, _lstm_step),
-    "GRU": _Mode(3, _gru_step),
-}
+_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
 
 
 def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
     if nonlinearity not in ("tanh", "relu"):
         raise error(f'the nonlinearity must be "tanh" or "relu", not {nonlinearity!r}')
     return f"RNN_{nonlinearity.upper()}"
+
+
+def _order(suffix: str) -> int:
+    return -1 if suffix.endswith("reverse") else 1
 
 
 def _floats_as(dtype: _core.dtype, tensor: Tensor) -> Tensor:
@@ -123,8 +92,8 @@ class _Recurrent(Module):
 
 
 def _check_settings(mode: str, sizes: dict[str, int], flags: dict[str, bool], dropout: float, proj_size: int) -> None:
-    if mode not in _MODES:
-        raise ValueError(f"the mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    if mode not in _GATES:
+        raise ValueError(f"the mode must be one of {', '.join(_GATES)}, not {mode!r}")
     for name, size in sizes.items():
         if not isinstance(size, numbers.Integral):
             raise TypeError(f"{name} must be an int, not {type(size).__name__}")
@@ -175,7 +144,7 @@ class RNNBase(_Recurrent):
         self.mode, self.input_size, self.hidden_size, self.num_layers = mode, input_size, hidden_size, num_layers
         self.bias, self.batch_first, self.dropout = bias, batch_first, float(dropout)
         self.bidirectional, self.proj_size = bidirectional, proj_size
-        gates, output_size = _MODES[mode].gates * hidden_size, proj_size or hidden_size
+        gates, output_size = _GATES[mode] * hidden_size, proj_size or hidden_size
         self._all_weights: list[list[str]] = []
         for layer in range(num_layers):
             suffixes = self._suffixes(layer)
@@ -205,38 +174,53 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: no kernel needs the weights in one buffer."""
 
-    def _sweep(self, sequence: Tensor, state: _State, suffix: str, layout: _Layout) -> tuple[Tensor, _State]:
-        """One layer in one direction: its output at every step, and its last state."""
-        weight_ih, weight_hh = (getattr(self, f"weight_{part}{suffix}") for part in ("ih", "hh"))
-        bias_ih, bias_hh = (getattr(self, f"bias_{part}{suffix}") if self.bias else None for part in ("ih", "hh"))
-        projection = getattr(self, f"weight_hr{suffix}") if self.proj_size else None
-        step, order, outputs = _MODES[self.mode].step, -1 if suffix.endswith("reverse") else 1, []
-        if self.mode in ("LSTM", "GRU") and projection is None and sequence.ndim == 3:
-            # The core takes a whole padded batch at once, with time first.
-            from_inputs = F.linear(sequence.transpose(0, 1) if layout else sequence, weight_ih, bias_ih)
-            hidden, *cell = _core.recurrence(from_inputs, state, weight_hh, bias_hh, order < 0)
-            return hidden.transpose(0, 1) if layout else hidden, (hidden[0 if order < 0 else -1], *cell)
-        from_inputs, is_packed = F.linear(sequence, weight_ih, bias_ih), isinstance(layout, list)
-        steps = from_inputs.split(layout) if isinstance(layout, list) else from_inputs.unbind(layout)
-        for from_input in steps[::order]:
+    def _weight(self, name: str, suffix: str) -> Any:
+        """None for a bias or a projection that the layers do not have."""
+        return getattr(self, name + suffix, None)
+
+    def _recur(self, from_inputs: Tensor, state: _State, suffix: str) -> tuple[Tensor, _State]:
+        """The outputs and the last state, from the projected inputs as (time, batch, gates)."""
+        weight, bias, projection = (self._weight(name, suffix) for name in ("weight_hh", "bias_hh", "weight_hr"))
+        order, outputs = _order(suffix), []
+        if projection is None and len(from_inputs) > 1:
+            hidden, *cell = _core.recurrence(self.mode, from_inputs, state, weight, bias, order < 0)
+            return hidden, (hidden[0 if order < 0 else -1], *cell)
+        for from_input in from_inputs.unbind(0)[::order]:
+            hidden, *cell = _core.recurrent_step(self.mode, from_input, F.linear(state[0], weight, bias), state)
+            state = (hidden if projection is None else F.linear(hidden, projection), *cell)
+            outputs.append(state[0])
+        return stack(outputs[::order]), state
+
+    def _recur_packed(self, from_inputs: Tensor, state: _State, suffix: str, sizes: list[int]) -> tuple[Tensor, _State]:
+        """Steps that have the same number of rows go together, as a padded batch."""
+        shapes = [(len(list(steps)), rows) for rows, steps in itertools.groupby(sizes)]
+        stretches = zip(from_inputs.split([steps * rows for steps, rows in shapes]), shapes, strict=True)
+        order, outputs = _order(suffix), []
+        for stretch, (steps, rows) in list(stretches)[::order]:
             waiting: _State = ()
             # Sequences that have ended, or that in reverse have not begun, keep their state.
-            if is_packed and (rows := len(from_input)) < len(state[0]):
+            if rows < len(state[0]):
                 state, waiting = tuple(part[:rows] for part in state), tuple(part[rows:] for part in state)
-            state = step(from_input, F.linear(state[0], weight_hh, bias_hh), state)
-            if projection is not None:
-                state = (F.linear(state[0], projection), *state[1:])
-            outputs.append(state[0])
+            output, state = self._recur(stretch.unflatten(0, (steps, rows)), state, suffix)
+            outputs.append(output.flatten(0, 1))
             if waiting:
                 state = tuple(cat(parts) for parts in zip(state, waiting, strict=True))
-        return cat(outputs[::order]) if isinstance(layout, list) else stack(outputs[::order], layout), state
+        return cat(outputs[::order]), state
 
-    def _layers(self, input: Tensor, initial: _State, layout: _Layout) -> tuple[Tensor, _State]:
+    def _sweep(self, sequence: Tensor, state: _State, suffix: str, sizes: list[int] | None) -> tuple[Tensor, _State]:
+        """One layer in one direction: its output at every step, and its last state."""
+        from_inputs = F.linear(sequence, self._weight("weight_ih", suffix), self._weight("bias_ih", suffix))
+        if sizes is None:
+            return self._recur(from_inputs, state, suffix)
+        return self._recur_packed(from_inputs, state, suffix, sizes)
+
+    def _layers(self, input: Tensor, initial: _State, sizes: list[int] | None = None) -> tuple[Tensor, _State]:
+        """The input is (time, batch, features), or packed with so many rows at each step."""
         starts, ends = zip(*(part.unbind(0) for part in initial), strict=True), []
         for layer in range(self.num_layers):
             if layer:
                 input = F.dropout(input, self.dropout, self.training)
-            sweeps = [self._sweep(input, next(starts), suffix, layout) for suffix in self._suffixes(layer)]
+            sweeps = [self._sweep(input, next(starts), suffix, sizes) for suffix in self._suffixes(layer)]
             input = cat([output for output, _ in sweeps], -1) if self.bidirectional else sweeps[0][0]
             ends += [state for _, state in sweeps]
         return input, tuple(stack(parts) for parts in zip(*ends, strict=True))
@@ -255,7 +239,17 @@ class RNNBase(_Recurrent):
         name, time = type(self).__name__, 1 if self.batch_first and input.ndim == 3 else 0
         if input.size(time) == 0:
             raise RuntimeError(f"{name}: the sequence must have at least one step, but the input is {input._shape}")
-        return self._layers(input, self._start(input, hx, [input.size(1 - time)] if input.ndim == 3 else []), time)
+        if input.ndim == 2:
+            initial = tuple(part.unsqueeze(1) for part in self._start(input, hx, []))
+            output, last = self._layers(input.unsqueeze(1), initial)
+            return output.squeeze(1), tuple(part.squeeze(1) for part in last)
+        initial = self._start(input, hx, [input.size(1 - time)])
+        if not time:
+            return self._layers(input, initial)
+        output, last = self._layers(input.transpose(0, 1), initial)
+        # Programs rely on being able to view() these, though PyTorch's are transposed too.
+        is_viewable = self.bidirectional or self.proj_size or self.mode.startswith("RNN")
+        return output.transpose(0, 1).contiguous() if is_viewable else output.transpose(0, 1), last
 
     def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, _State]:
         name = type(self).__name__
@@ -390,7 +384,7 @@ class RNNCellBase(_Recurrent):
         self._check_input(input, 2)
         state = self._initial_state(input, hx, [(*input._shape[:-1], self.hidden_size)] * (2 if mode == "LSTM" else 1))
         from_input = F.linear(input, self.weight_ih, self.bias_ih)
-        return _MODES[mode].step(from_input, F.linear(state[0], self.weight_hh, self.bias_hh), state)
+        return tuple(_core.recurrent_step(mode, from_input, F.linear(state[0], self.weight_hh, self.bias_hh), state))
 
 
 class RNNCell(RNNCellBase):
