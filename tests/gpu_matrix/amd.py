@@ -145,16 +145,12 @@ def _with_constants(source, **constants):
 
 
 def _for_rdna3(variants):
-    """As they would be written for its matrices and subgroups. lavapipe's are too small for the widest tiling."""
+    """As they would be written for its matrices and subgroups."""
     for path in filter(translation.is_cooperative, variants):
         source = path.read_text(encoding="utf-8").replace("coop_mat8x8", "coop_mat16x16")
         source = _with_constants(source, SIDE=16, NARROWEST_SUBGROUP=32, WIDEST_SUBGROUP=64)
         path.write_text(source, encoding="utf-8")
         yield path
-        if path.parent.name.endswith("128x64"):
-            (folder := path.parent.with_name(path.parent.name.replace("128x64", "128x128"))).mkdir(exist_ok=True)
-            (folder / path.name).write_text(_with_constants(source, TILE_COLUMNS=128), encoding="utf-8")
-            yield folder / path.name
 
 
 def check_cooperative(log, options):
