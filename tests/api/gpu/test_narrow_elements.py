@@ -43,6 +43,15 @@ def test_a_write_to_a_view_spares_its_neighbours(name, gpu, rng):
     assert_same(tensor.float(), array.astype(np.float32))
 
 
+@pytest.mark.parametrize("count", [9, 60, 2100])
+def test_a_scatter_into_neighbouring_bytes_at_an_odd_place(count, gpu, rng):
+    array, source, index = drawn(rng, "int8", 100), drawn(rng, "int8", count, 7), rng.integers(0, 13, count)
+    tensor = tg.tensor(array, device=gpu)
+    tensor[3:94].view(13, 7).index_add_(0, tg.tensor(index, device=gpu), tg.tensor(source, device=gpu))
+    np.add.at(array[3:94].reshape(13, 7), index, source)
+    assert_same(tensor, array)
+
+
 @pytest.mark.parametrize("shape", [(8, 64), (4, 7), (33, 31)], ids=str)
 def test_a_comparison_that_broadcasts_makes_a_mask(shape, gpu, rng):
     a, b = rng.standard_normal(shape, np.float32), rng.standard_normal(shape[1], np.float32)
@@ -72,6 +81,7 @@ def test_a_kernel_of_ones_own_sees_32_bits(name, gpu, rng):
         @group(0) @binding(1) var<storage, read_write> y: array<i32>;
         @compute @workgroup_size(8)
         fn copy(@builtin(global_invocation_id) id: vec3<u32>) { if id.x < arrayLength(&x) { y[id.x] = x[id.x]; } }""")
-    array, out = drawn(rng, name, 8), tg.zeros(8, dtype=tg.int32, device=gpu)
-    copy(8, x=tg.tensor(array, device=gpu), y=out)
-    assert_same(out, array.astype(np.int32))
+    array, out = drawn(rng, name, 11), tg.zeros(8, dtype=tg.int32, device=gpu)
+    for part in (slice(8), slice(3, None)):
+        copy(8, x=tg.tensor(array, device=gpu)[part], y=out)
+        assert_same(out, array[part].astype(np.int32))
