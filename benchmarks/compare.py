@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
     add("--peers", default=sys.executable, metavar="PYTHON", help="the Python that has PyTorch, or JAX and Optax")
     add("-k", dest="pattern", default="", metavar="REGEX", help="only the cases whose names match")
     add("--threads", type=int, default=tg.get_num_threads(), help="for every library (default: %(default)s)")
-    add("--gpu", default="gpu", metavar="gpu:N", help="the adapter for gpu and tilings (default: the best)")
+    add("--gpu", default="gpu", metavar="gpu:N", help="the adapter for gpu, replay and tilings (default: the best)")
     add("--text", metavar="FILE", help="what learning trains on (default: the Python language reference)")
     add("--instructions", metavar="FILE", help="what tuning trains on: JSON or JSON Lines, as Alpaca's or GSM8K's")
     add("--alone", action="store_true", help="tapegrad only, without even NumPy")

@@ -14,6 +14,7 @@ from . import (
     ops,
     quantised,
     ranks,
+    replay,
     shards,
     startup,
     threads,
@@ -42,5 +43,6 @@ SECTIONS = {
     "large": quantised.LARGE,
     "libraries": libraries.SECTION,
     "gpu": gpu.SECTION,
+    "replay": replay.SECTION,
     "tilings": tilings.SECTION,
 }

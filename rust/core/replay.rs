@@ -10,7 +10,7 @@ use crate::backend::optim::words_of;
 use crate::device::gpu;
 use crate::ops::Generator;
 use crate::optim::{AdamWOptions, Moments, MuonOptions, MuonState};
-use crate::{Array, Device, Result, Tensor, profile};
+use crate::{Array, DType, Device, Result, Tensor, profile};
 
 /// What recorded code may have gone by, of a tensor that it found.
 #[derive(PartialEq)]
@@ -44,9 +44,10 @@ impl Recorder {
         Ok(Self { recorder: gpu::Recorder::begin(device.gpu()?)?, weights })
     }
 
-    /// `batch` holds integers, and is all that they read besides the weights. For each pass, `draws` has the generator's
-    /// first state and how many keys it gave.
+    /// `batch` holds integers, and is all that they read besides the weights. Of the `results`, the first is what a
+    /// replay reads back. For each pass, `draws` has the generator's first state and how many keys it gave.
     pub fn passes(self, batch: &Tensor, results: &[Tensor], draws: &[(u64, u64)]) -> Result<Option<Passes>> {
+        let Some(figures) = results.first().cloned() else { return Ok(None) };
         let results: Vec<_> = results.iter().map(Tensor::array).collect();
         let buffers: Vec<_> = results.iter().filter_map(Array::gpu_buffer).collect();
         let Some(recorder) = self.recorder.filter(|_| self.weights.iter().all(|(_, was)| !was.has_hooks)) else {
@@ -58,7 +59,7 @@ impl Recorder {
         let keys: Vec<Vec<Vec<_>>> = draws.iter().map(places).collect();
         // A key that no dispatch has was used on the host.
         let is_whole = keys.iter().flatten().all(|places| !places.is_empty());
-        Ok(is_whole.then(|| Passes { recording, weights: self.weights, batch: batch.array(), keys }))
+        Ok(is_whole.then(|| Passes { recording, weights: self.weights, batch: batch.array(), figures, keys }))
     }
 
     /// Of the optimizer's step that has just been taken.
@@ -87,21 +88,21 @@ pub struct Passes {
     recording: gpu::Recording,
     weights: Vec<(Tensor, Standing)>,
     batch: Array,
+    figures: Tensor,
     /// For each draw of each pass, where its key stands.
     keys: Vec<Vec<Vec<usize>>>,
 }
 
 impl Passes {
-    /// Computes the results again, for a batch on the host and a state of the generator for each pass. False if it
-    /// no longer can.
-    pub fn replay(&mut self, batch: &Tensor, states: &[u64]) -> Result<bool> {
-        let fits = batch.numel() == self.batch.numel() && states.len() == self.keys.len();
-        ensure!(fits, Value, "replay: {batch:?} in {} passes is not what was recorded", states.len());
+    /// Computes the results again and reads the first, for a batch in pieces and a state of the generator for each
+    /// pass. None if it no longer can.
+    pub fn replay(&mut self, batch: &[Tensor], states: &[u64]) -> Result<Option<Vec<f32>>> {
+        let Some((ids, buffer)) = plain_ids(batch)?.zip(self.batch.gpu_buffer()) else { return Ok(None) };
+        let fits = ids.len() == self.batch.numel() && states.len() == self.keys.len();
+        ensure!(fits, Value, "replay: {} ids in {} passes are not what was recorded", ids.len(), states.len());
         if profile::tag().is_some() || self.weights.iter().any(|(weight, was)| Standing::of(weight) != *was) {
-            return Ok(false);
+            return Ok(None);
         }
-        let ids: Option<Vec<i32>> = batch.to_vec::<i64>()?.into_iter().map(|id| id.try_into().ok()).collect();
-        let (Some(ids), Some(buffer)) = (ids, self.batch.gpu_buffer()) else { return Ok(false) };
         buffer.upload(bytemuck::cast_slice(&ids))?;
         for (&first, draws) in states.iter().zip(&self.keys) {
             for (places, turn) in draws.iter().zip(0..) {
@@ -109,8 +110,20 @@ impl Passes {
                 places.iter().for_each(|&at| self.recording.set(at, &words));
             }
         }
-        self.recording.replay()
+        self.recording.replay()?.then(|| self.figures.to_vec()).transpose()
     }
+}
+
+/// The tensors' elements in a row, if all are ids on the host. An ignored target is none, being negative.
+pub fn plain_ids(tensors: &[Tensor]) -> Result<Option<Vec<i32>>> {
+    let mut ids = Vec::with_capacity(tensors.iter().map(Tensor::numel).sum());
+    for tensor in tensors {
+        if tensor.dtype() != DType::I64 || tensor.device() != Device::Cpu {
+            return Ok(None);
+        }
+        ids.extend(tensor.to_vec::<i64>()?.into_iter().map(|id| id.try_into().unwrap_or(-1)));
+    }
+    Ok(ids.iter().all(|&id| id >= 0).then_some(ids))
 }
 
 pub enum Rule {

@@ -137,8 +137,8 @@ def test_a_step_with_an_ignored_target_is_eager(gpu):
             targets[0, 3] = -100
         return [Part((inputs, targets), 16, 16)]
 
-    # The sixth shows the form again, and the seventh is recorded.
-    assert replays_in(gpu, parts=parts) == 2 * (STEPS - 5)
+    # The sixth is recorded anew.
+    assert replays_in(gpu, parts=parts) == 2 * (STEPS - 4)
 
 
 def test_a_bad_id_in_a_replayed_step_is_reported(gpu):

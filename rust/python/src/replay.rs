@@ -70,8 +70,8 @@ struct RecordedPasses(core::Passes);
 
 #[pymethods]
 impl RecordedPasses {
-    fn replay(&mut self, py: Python<'_>, batch: T, states: Vec<u64>) -> PyResult<bool> {
-        call(py, LONG, || self.0.replay(&batch, &states))
+    fn replay(&mut self, py: Python<'_>, batch: Vec<T>, states: Vec<u64>) -> PyResult<Option<Vec<f32>>> {
+        call(py, LONG, || self.0.replay(&unwrapped(batch), &states))
     }
 }
 
@@ -87,4 +87,5 @@ impl RecordedUpdate {
 
 functions! {
     classes Recorder, RecordedPasses, RecordedUpdate;
+    fn are_plain_ids(tensors: Vec<T>) -> bool, LONG => core::plain_ids(&unwrapped(tensors)).map(|ids| ids.is_some());
 }

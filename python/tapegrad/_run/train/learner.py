@@ -153,13 +153,13 @@ class Learner:
     def share_of_gradient(self, parts: list[Part], step: int, total: float, reducer: Reducer | None) -> Gradient:
         """For parts of a batch that weighs `total`. The norm is of those gradients that the `reducer` leaves here."""
         self.buffers.remember()
+        # The host has a part in what a reducer does.
+        self.replay.is_on &= reducer is None
         # A part's draws go by its number in the whole batch.
         passes = self.planner.step(process_group().numbered(parts))
         run = partial(self._figures, step=step, total=total, reducer=reducer)
-        constants = total, self.loss_scale
-        self._norm, figures, spoilt = run(passes) if reducer else self.replay.passes(passes, step, constants, run)
         # One read-back for all, before the weights can take any harm.
-        norm, *rest = figures.tolist()
+        (self._norm, _, spoilt), (norm, *rest) = self.replay.passes(passes, step, (total, self.loss_scale), run)
         return Gradient(sum(rest[len(spoilt) :]), norm, [name for name, bad in zip(spoilt, rest, strict=False) if bad])
 
     def set_norm(self, norm: float) -> None:
@@ -171,8 +171,8 @@ class Learner:
         ratio = self.settings.lr_ratio(step)
         for live, given in zip(self.optimizer.param_groups, self._groups, strict=True):
             live["lr"] = given["lr"] * ratio
-        self.replay.update(self._update)
-        _core.zero_grad(self._with_gradients, True)
+        if not self.replay.update(self._update):
+            _core.zero_grad(self._with_gradients, True)
 
     def _update(self) -> None:
         if self.settings.clip:

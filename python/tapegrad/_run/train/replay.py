@@ -11,18 +11,15 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ... import _core, optim
-from ..._language.data import IGNORED
 from ..._language.models import LanguageModel, Transformer
 from ..._language.models.families import Family
 from ..._language.models.model import is_ours
 from ..._language.objectives import NextToken, Objective
 from ..._language.objectives.next_token import AllScored
 from ..._tensor import Tensor
-from ..._tensor.ops.exchange import from_numpy, host_values
 from ..._tensor.ops.random import default_generator
+from ..._tensor.ops.shapes import cat
 from ...autograd.anomaly_mode import is_anomaly_enabled
 from ...nn import Module
 from ...nn.modules import _global_hooks
@@ -76,6 +73,15 @@ def _watch(model: Module, optimizer: optim.Optimizer) -> _Watch:
     return _Watch([*(dict.values(table) for table in tables), *lists])
 
 
+def _form(passes: list[Pass], constants: object) -> object:
+    """What must stay the same from step to step, or None if these passes are not for replaying."""
+    if not passes or _core.get_modes() or is_anomaly_enabled():
+        return None
+    if any(each.prefixes or not each.is_of_rows or len(each.part.batch) > 2 for each in passes):
+        return None
+    return constants, [(each.part.batch[0]._shape, each.part.weight) for each in passes]
+
+
 def _on_device(passes: list[Pass], batch: Tensor) -> list[Pass]:
     pieces = iter(batch.split([each.part.batch[0].numel() for each in passes for _ in range(2)]))
 
@@ -114,35 +120,24 @@ class Replay:
         """Frees the gradients that it holds."""
         self._recorded = None
 
-    def _steady_batch(self, passes: list[Pass], constants: object) -> Tensor | None:
-        """All the ids and targets in one row, if the step has the last one's form, and needs no look at them."""
-        last, self._form = self._form, None
-        if not self.is_on or not passes or _core.get_modes() or is_anomaly_enabled():
-            return None
-        if any(each.prefixes or not each.is_of_rows or len(each.part.batch) > 2 for each in passes):
-            return None
-        tensors = [tensor for each in passes for tensor in each.part.batch]
-        if any(tensor.dtype is not _core.int64 or not tensor.is_cpu for tensor in tensors):
-            return None
-        batch = np.concatenate([*map(host_values, tensors)], axis=None)
-        if batch.min() <= IGNORED:
-            return None
-        self._form = constants, [(each.part.batch[0]._shape, each.part.weight) for each in passes]
-        return from_numpy(batch) if self._form == last else None
-
-    def passes(self, passes: list[Pass], step: int, constants: object, run: Callable[[list[Pass]], Figures]) -> Figures:
-        """What `run` gives. Besides the passes and the step, it may go only by `constants`."""
-        batch = self._steady_batch(passes, constants)
-        if batch is not None and self._recorded and self._replay(self._recorded, passes, step, batch):
-            return self._recorded.figures
+    def passes(
+        self, passes: list[Pass], step: int, constants: object, run: Callable[[list[Pass]], Figures]
+    ) -> tuple[Figures, list[float]]:
+        """What `run` gives, and its numbers. Besides the passes and the step, it may go only by `constants`."""
+        last, self._form = self._form, self.is_on and _form(passes, constants)
+        batch = [tensor for each in passes for tensor in each.part.batch] if self._form and self._form == last else []
+        if batch and self._recorded and (numbers := self._replay(self._recorded, passes, step, batch)):
+            return self._recorded.figures, numbers
         self.forget()
-        if batch is None or not _is_all_ours(self._model, self._optimizer):
-            return run(passes)
-        return self._record(passes, batch, run)
+        if batch and _core.are_plain_ids(batch) and _is_all_ours(self._model, self._optimizer):
+            figures = self._record(passes, batch, run)
+        else:
+            figures = run(passes)
+        return figures, figures.stacked.tolist()
 
-    def _replay(self, recorded: _Recorded, passes: list[Pass], step: int, batch: Tensor) -> bool:
+    def _replay(self, recorded: _Recorded, passes: list[Pass], step: int, batch: list[Tensor]) -> list[float] | None:
         if recorded.watch.has_changed():
-            return False
+            return None
         states, stream = [], default_generator._stream
         for each, draws in zip(passes, recorded.draws, strict=True):
             reseed(self._seed, step, *each.place)
@@ -150,35 +145,37 @@ class Replay:
             stream.state = (states[-1] + draws) % 2**64
         return recorded.passes.replay(batch, states)
 
-    def _record(self, passes: list[Pass], batch: Tensor, run: Callable[[list[Pass]], Figures]) -> Figures:
+    def _record(self, passes: list[Pass], pieces: list[Tensor], run: Callable[[list[Pass]], Figures]) -> Figures:
         model = self._model
         assert isinstance(model, LanguageModel)
-        batch = batch.to(model.device)
+        batch = cat([each.flatten() for each in pieces]).to(model.device)
         passes, weights = _on_device(passes, batch), [*model.parameters(), *model.buffers()]
         with contextlib.closing(_core.Recorder(model.device, weights)) as recorder:
             figures = run(passes)
             gradients = [(each, each.grad) for each in weights if each.grad is not None]
-            results = [figures.norm, figures.stacked, *(gradient for _, gradient in gradients)]
+            results = [figures.stacked, figures.norm, *(gradient for _, gradient in gradients)]
             recorded = recorder.passes(batch, results, [each.draws for each in passes])
         if recorded:
             draws = [each.draws[1] for each in passes]
             self._recorded = _Recorded(recorded, figures, gradients, draws, _watch(model, self._optimizer))
         return figures
 
-    def update(self, run: Callable[[], None]) -> None:
-        """What `run` does: it moves the weights along the last passes' gradients, at the groups' rates."""
+    def update(self, run: Callable[[], None]) -> bool:
+        """Moves the weights along the last passes' gradients, at the groups' rates. False if that took `run`."""
         optimizer, recorded = self._optimizer, self._recorded
         if not recorded:
-            return run()
+            run()
+            return False
         rates = [group["lr"] for group in optimizer.param_groups]
         groups = [group | {"lr": 0, "params": 0} for group in optimizer.param_groups]
         if recorded.update and groups == recorded.groups and recorded.update.replay(rates):
-            return None
+            return True
         for parameter, gradient in recorded.gradients:
             parameter.grad = gradient
         # At a rate of zero, unlike groups could not be told apart.
         if not all(rates):
-            return run()
+            run()
+            return False
         assert isinstance(optimizer, optim.Adam)
         with contextlib.closing(_core.Recorder(recorded.figures.norm.device, [])) as recorder:
             run()
@@ -187,4 +184,4 @@ class Replay:
                 for group in optimizer.param_groups
             ]
             recorded.update, recorded.groups = recorder.update(described), groups
-        return None
+        return False
