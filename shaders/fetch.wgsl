@@ -2,6 +2,15 @@
 // - `x_fetch4(i, n)`, which loads a `Fetched_x` and computes nothing from it;
 // - `x_decode4(fetched, i)`, the values in that. Lanes from n on hold anything;
 // - `x_halves4(fetched, i)`, the same as the bits of float16.
+//
+// `x_gather(i)`, `x_gathered(found)` and `x_gathered_halves(found)` are the like for any four positions. Of an operand
+// that is declared to have aligned quads, they must be one of those.
+
+// The words that hold four elements, and a bit for each whose position is odd.
+struct Gathered { words: vec4<u32>, odd: u32 }
+
+fn odd_lanes(at: vec4<u32>) -> u32 { return pack_bytes(at & vec4(1u)); }
+fn gathered_halves(found: Gathered) -> vec4<u32> { return (found.words >> (unpack_bytes(found.odd) * 16u)) & vec4(0xffffu); }
 
 // The 16-bit elements from `first` on, each from the word that holds it.
 fn own_halves(words: vec4<u32>, first: u32) -> vec4<u32> {

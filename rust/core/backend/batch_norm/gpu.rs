@@ -7,9 +7,6 @@ use crate::backend::pointwise::Input;
 use crate::backend::teams::Teams;
 use crate::{DType, Result};
 
-/// The most quads that a thread takes, which bounds its loops and its rounding error.
-const MAX_STEPS: usize = 1024;
-
 struct Lines<'a> {
     norm: Norm<'a>,
     input: Array,
@@ -43,9 +40,7 @@ impl<'a> Lines<'a> {
             norm.groups.map_or((shape[0], shape[1], 1), |groups| (1, shape[0] * shape[1], shape[1] / groups));
         let quads = samples * area.div_ceil(4);
         let teams = if area < 16 { Teams::interleaved(quads / 4, count) } else { Teams::of(quads / 4) };
-        // A kernel that waits on memory needs more threads than one that computes.
-        let parts = (4 * limits.busy_threads / (count * teams.lanes)).min(quads / (16 * teams.lanes)).max(1);
-        let span = limits.piece(quads, quads.div_ceil(parts).min(MAX_STEPS * teams.lanes), 1);
+        let span = teams.span(count, quads, limits);
         let (input, weight) = (packed(norm.input)?, norm.weight.map(packed).transpose()?);
         Ok(Self { norm, input, weight, count, members, area, quads, span, teams })
     }

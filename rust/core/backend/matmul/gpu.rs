@@ -134,7 +134,7 @@ pub(in crate::backend) fn run_in_parts(a: &Array, b: &Array) -> Result<Array> {
     let sides = (Side::new(a, false)?, Right::Floats(Side::new(b, true)?));
     let sizes = Sizes { batches: 1, rows: a.shape()[0], depth: a.shape()[1], columns: b.shape()[1] };
     profile::count_products(|| a.numel() * sizes.columns);
-    let cut = cut_for(&sides.0, &sides.1, sizes);
+    let cut = cut_for(a, Some(b), sizes);
     let span = cut.span(sizes.depth).min(MAX_SPAN);
     let partials = Array::empty(&[sizes.depth.div_ceil(span), sizes.rows, sizes.columns], DType::F32, a.device())?;
     multiply(cut, &sides, sizes, span, Epilogue::NONE, &partials).map(|()| partials)
@@ -151,9 +151,9 @@ fn gpu_of(array: &Array) -> &'static Gpu {
     array.gpu_buffer().expect("a GPU kernel was given a CPU array").gpu
 }
 
-fn cut_for(a: &Side, b: &Right, sizes: Sizes) -> Cut {
-    let are_halves = matches!(b, Right::Floats(b) if [a, b].iter().all(|side| side.array.dtype() == DType::F16));
-    let gpu = gpu_of(&a.array);
+/// `b` is absent where it is not an array of floats.
+pub(in crate::backend) fn cut_for(a: &Array, b: Option<&Array>, sizes: Sizes) -> Cut {
+    let (gpu, are_halves) = (gpu_of(a), a.dtype() == DType::F16 && b.is_some_and(|b| b.dtype() == DType::F16));
     if are_halves || half_products() { Cut::in_halves(sizes, gpu) } else { Cut::new(sizes, gpu) }
 }
 
@@ -163,7 +163,7 @@ fn run_in_spans(a: &Array, b: &Right, whole: Epilogue, out: &Array) -> Result<()
     let sizes = Sizes { batches: batch.iter().product(), rows, depth: a.array.shape()[batch.len() + 1], columns };
     let bias = if let Addend::Bias(bias) = whole.addend { Some(bias.packed(bias.dtype())?) } else { None };
 
-    let cut = cut_for(&a, b, sizes);
+    let cut = cut_for(&a.array, if let Right::Floats(b) = b { Some(&b.array) } else { None }, sizes);
     let at_once = gpu_of(out).limits.piece(sizes.depth, cut.parts * MAX_SPAN, SPAN_UNIT);
     // Sums that wait for more of the depth stay in f32, so a 16-bit output is rounded once.
     let is_staged = at_once < sizes.depth && out.dtype() != DType::F32;
