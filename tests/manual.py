@@ -97,7 +97,7 @@ class Page:
         return [block for block in runnable if block.mark != "not run"]
 
 
-PAGES = [Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "CHANGELOG.md"]]
+PAGES = [Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CHANGELOG.md"]]
 
 
 def _run_command(arguments):

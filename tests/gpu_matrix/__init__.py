@@ -1,1 +1,1 @@
-"""Proves the GPU back end in every way that one Linux machine allows. docs/gpu-testing.md describes it."""
+"""Proves the GPU back end in every way that one Linux machine allows: see docs/contributing/gpu-testing.md."""

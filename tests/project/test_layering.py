@@ -1,4 +1,4 @@
-"""Imports run one way, in the order that docs/architecture.md gives."""
+"""Imports run one way, in the order that docs/contributing/architecture.md gives."""
 
 import ast
 import graphlib
