@@ -13,7 +13,7 @@ import pytest
 
 import tapegrad as tg
 from checkpoint_helpers import split
-from hosts import MPICH, OPEN_MPI, Hosts, Unavailable
+from hosts import CHOSEN_OPEN_MPI, MPICH, OPEN_MPI, Hosts, Unavailable
 from mpi_helpers import ON_RANKS, finish, mpiexec
 from runs import metrics, outcome
 
@@ -152,7 +152,8 @@ def test_a_killed_host_ends_the_job_and_other_numbers_of_hosts_go_on_with_it(hos
     run = hosts[0].folder / "run"
     with paused(hosts, "step 7") as job:
         hosts[1].kill()
-    assert finish(job).returncode
+    # Open MPI 5.0 reports the loss of its daemon, but with status 0, whatever the program.
+    assert finish(job).returncode or CHOSEN_OPEN_MPI
     wait_for(lambda: not is_alive(hosts[0]))
     assert tg.checkpoint.verify(run / "checkpoint.safetensors").step == 4
     # A signal saves and stops, to whichever host it comes.
@@ -168,11 +169,13 @@ def test_a_cut_link_ends_every_rank_with_a_message_and_loses_nothing(hosts, unbr
     with paused(hosts, where, TAPEGRAD_MPI_TIMEOUT=str(TIMEOUT)) as job:
         b.cut()
     wait_for(lambda: not is_alive(a) and not is_alive(b), TIMEOUT + 30)
+    # Open MPI's launcher, unlike its ranks, waits for the link.
+    b.mend()
     assert finish(job).returncode
     assert "nothing has come from rank 1, on b" in said(a) and "checkpoint of step 4 in run is whole" in said(a)
     assert "nothing has come from rank 0, on a" in said(b) and "Traceback" not in said(a) + said(b)
+    assert said(b).startswith("tapegrad: rank 1 ")
     assert tg.checkpoint.verify(a.folder / "run/checkpoint.safetensors").step == 4
-    b.mend()
     succeeds(start(hosts, "ab", "--resume"), hosts)
     assert bits(a) == bits(unbroken[0])
 

@@ -56,7 +56,7 @@ def _tell(message: str, error: BaseException) -> None:
     if (job := joined()) and job.rank:
         # Most faults strike every rank, and once is enough: rank 0 will then have ended the job by now.
         time.sleep(_LEADERS_TURN_SECONDS)
-        message = f"rank {job.rank}: {message}"
+        message = message if message.startswith(f"rank {job.rank} ") else f"rank {job.rank}: {message}"
     print(printable("\n".join([f"tapegrad: {message}", *getattr(error, "__notes__", ())])), file=sys.stderr)
     if job:
         job.abort(130 if isinstance(error, KeyboardInterrupt) else 1)
