@@ -130,6 +130,16 @@ def test_the_link_carries_what_the_gradients_need_and_little_else(unbroken):
         assert STEPS * model < count < 1.1 * (STEPS + 3) * model
 
 
+def test_local_steps_put_two_bytes_a_parameter_on_the_link_each_round(hosts):
+    hosts.write("tiny.toml", SETTINGS.replace("checkpoint_every = 4", "local_steps = 4"))
+    succeeds(begin(hosts, "ab"), hosts)
+    run = hosts[0].folder / "run"
+    assert metrics(run)[-1]["loss"] < metrics(run)[0]["loss"] - 0.5
+    needed = STEPS // 4 * 2 * sum(each.numel() for each in tg.models.load(run).parameters())
+    sent, _ = hosts[1].traffic()
+    assert needed < sent < 1.2 * needed
+
+
 @pytest.mark.parametrize("name", ["MPICH", "Open MPI"])
 def test_a_sum_loads_four_links_alike(name):
     """A binomial tree, which Open MPI would choose, has two hosts carry twice what the others do, and in turns."""
