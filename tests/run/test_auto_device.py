@@ -85,7 +85,7 @@ def test_a_gpu_that_lacks_the_memory_for_a_whole_batch_loses(seconds, monkeypatc
 
 
 def test_a_gpu_that_fails_the_check_loses(monkeypatch, capsys):
-    monkeypatch.setattr(admission, "objection", lambda device: "It computes wrongly.")
+    monkeypatch.setattr(admission, "objection", lambda *_: "It computes wrongly.")
     assert "takes cpu: a step needs 40 s on the cpu. It computes wrongly." in says(capsys, *TRAIN)
 
 
@@ -122,7 +122,7 @@ def test_ranks_go_by_the_slowest_of_them():
         from tapegrad._run.train.process_group import process_group
 
         rank, gpu = process_group().rank, tg.device("gpu")
-        placement.is_contested, placement.objection = lambda device: rank == 1, lambda device: None
+        placement.is_contested, placement.objection = lambda device: rank == 1, lambda *_: None
         found = [placement.decide(best, True, None, len) for best in (gpu, gpu if rank else tg.device("cpu"))]
         for times in ([1, 3], [1, 1.5]):
             found.append(placement.contest(gpu, lambda device, _: times[rank] if device == gpu else 2, len))

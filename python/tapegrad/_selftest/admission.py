@@ -8,6 +8,7 @@ from pathlib import Path
 from .. import _core
 from .._support.cache_folder import cache_folder
 from .._support.files import write_text
+from . import cooperative
 from .check import run
 from .families import ADAMW, SMALL_GPT
 from .traps import BAD_STEPS, ERROR_FLAG, LARGE_ARGUMENTS
@@ -35,23 +36,25 @@ def _remember(identity: str) -> None:
         write_text(_record(identity), identity)
 
 
-def objection(device: _core.device) -> str | None:
-    """Why this device must not be used, and what to do; or None."""
+def objection(device: _core.device, mixed: bool = False) -> str | None:
+    """Why this device must not be used, or else its cooperative matrices, and what to do; or None."""
     if device.index is None:
         return None
     # An error that the program's own ops have left is no fault of the driver's.
     _core.synchronize(device)
     name, _, backend, driver = _core.adapters()[device.index]
-    identity = json.dumps({"adapter": name, "backend": backend, "driver": driver, "tapegrad": _core.__version__})
+    about = {"adapter": name, "backend": backend, "driver": driver, "tapegrad": _core.__version__}
+    identity = json.dumps(about | {"precision": "mixed"} if mixed else about)
+    remedy = "Set precision to float32" if mixed else "Use the CPU (--device cpu)"
     if _has_passed(identity):
         return None
-    for check in QUICK:
+    for check in cooperative.short_check(device) if mixed else QUICK:
         if not (outcome := run(check, device)).passed:
             is_wrong = outcome.raised is None or outcome.raised.startswith(AssertionError.__name__)
             fault = "computes wrongly" if is_wrong else "could not run a check"
             return (
                 f"{device} ({', '.join(filter(None, (name, backend, driver)))}) {fault}: {check.name}: {outcome}. "
-                "Use the CPU (--device cpu), or update the GPU's driver. "
+                f"{remedy}, or update the GPU's driver. "
                 f"For a report to send with a bug: tapegrad devices --check --device gpu:{device.index}"
             )
     _remember(identity)

@@ -31,6 +31,10 @@ def _in_halves(compute: Compute) -> Compute:
     return in_halves
 
 
+def _product(make: Inputs) -> list[Tensor]:
+    return [make.normal(132, 72) @ make.normal(72, 136)]
+
+
 def _linear(make: Inputs) -> list[Tensor]:
     return make.both_ways(F.linear, (132, 136), (140, 136), (140,))
 
@@ -43,10 +47,20 @@ def _attention(make: Inputs) -> list[Tensor]:
     return make.both_ways(functools.partial(F.scaled_dot_product_attention, is_causal=True), *[(2, 2, 70, 64)] * 3)
 
 
+_LAYERS = [
+    like_the_cpu("a linear layer in mixed precision", _in_halves(_linear)),
+    like_the_cpu("attention in mixed precision", _in_halves(_attention), _ATTENTION_TOLERANCE),
+]
+
+
 def checks(device: _core.device) -> Iterator[Check]:
     """None, on an adapter that lacks such matrices."""
     if _core.gpu_facts(device)["cooperative"]:
-        yield like_the_cpu("a linear layer", _in_halves(_linear))
-        yield like_the_cpu("attention", _in_halves(_attention), _ATTENTION_TOLERANCE)
-        yield like_the_cpu("convolution", _in_halves(_convolution))
+        yield from _LAYERS
+        yield like_the_cpu("convolution in mixed precision", _in_halves(_convolution))
         yield from on_each_tiling(_core.cooperative_tilings(device), _in_halves(products_at_both_edges))
+
+
+def short_check(device: _core.device) -> list[Check]:
+    """Every tiling is in it, since a timing picks among them, and no software driver can run the widest."""
+    return [*_LAYERS, *on_each_tiling(_core.cooperative_tilings(device), _in_halves(_product))]

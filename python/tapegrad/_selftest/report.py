@@ -79,7 +79,7 @@ class Report:
         self._section("The trainer's short check", QUICK, math.inf)
         self._section("Known faults of drivers", traps.TRAPS, soon)
         self._section("Kernels, forward and backward, against the CPU", families.FAMILIES, soon)
-        self._section("Cooperative matrices, for mixed precision", cooperative.checks(self._device), soon)
+        self._section("Cooperative matrices", cooperative.checks(self._device), soon)
         self._section("The matmul's tilings", families.tilings(self._device), soon)
         self._speeds(software)
         self._timed_tilings()

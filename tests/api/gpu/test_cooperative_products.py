@@ -9,6 +9,7 @@ import tapegrad as tg
 from helpers import assert_close, leaf, normal, values
 from products import forced, on, random_blocks
 from tapegrad import _core
+from tapegrad._selftest import check, cooperative
 from tapegrad.nn import functional as F
 
 SMALLEST = "cooperative/32x32"
@@ -123,3 +124,8 @@ def test_autocast_to_float16_takes_them_and_nothing_else_does(tilings, gpu, rng)
     assert [is_cooperative for _, is_cooperative in found.values()] == [False, False, True]
     assert_close(found[tg.float32][0], a @ b)
     assert_close(found[tg.float16][0], rounded(a) @ rounded(b), 2**-11)
+
+
+def test_the_self_test_passes_a_sound_driver(tilings, gpu):
+    for each in cooperative.short_check(tg.device(gpu)):
+        assert (found := check.run(each, tg.device(gpu))).passed, f"{each.name}: {found}"

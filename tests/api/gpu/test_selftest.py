@@ -12,7 +12,7 @@ from mpi_helpers import run as run_on_ranks
 from runs import outcome
 from tapegrad import _core, nn
 from tapegrad._run.cli import main
-from tapegrad._selftest import admission, check, families, report, speeds, traps
+from tapegrad._selftest import admission, check, cooperative, families, report, speeds, traps
 
 TRAIN = ["train", "text.txt", "--config", "tiny.toml", "--out", "run"]
 
@@ -48,6 +48,7 @@ def few_checks(monkeypatch, *checks, large=()):
     for module, name in ((report, "QUICK"), (traps, "TRAPS"), (traps, "PAST_THE_LIMITS")):
         monkeypatch.setattr(module, name, [])
     monkeypatch.setattr(families, "tilings", lambda device: [])
+    monkeypatch.setattr(cooperative, "checks", lambda device: [])
     monkeypatch.setattr(families, "FAMILIES", checks)
     monkeypatch.setattr(families, "AT_FULL_SIZE", large)
     monkeypatch.setattr("tapegrad._support.timing._MOST_TRIES", 1)
@@ -163,6 +164,15 @@ def test_a_wrong_driver_is_refused_before_anything_is_written(wrong_driver, caps
     assert main([*TRAIN, "--device", "cpu"]) == 0
     for command in (["sample", "run"], ["eval", "run", "text.txt"]):
         assert main([*command, "--device", "gpu"]) == 1 and "computes wrongly" in capsys.readouterr().err
+
+
+def test_wrong_cooperative_matrices_are_refused_though_float32_has_passed(gpu, runs, monkeypatch, capsys):
+    facts = _core.gpu_facts(gpu) | {"cooperative": 8}
+    monkeypatch.setattr(_core, "gpu_facts", lambda device: facts)
+    monkeypatch.setattr(cooperative, "short_check", lambda device: [check.Check("halves", lambda device: 1)])
+    assert admission.objection(tg.device(gpu)) is None
+    assert main([*TRAIN, "--device", gpu, "--precision", "mixed"]) == 1 and not Path("run").exists()
+    assert re.search("computes wrongly: halves.*Set precision to float32", " ".join(capsys.readouterr().err.split()))
 
 
 def test_the_first_run_has_the_bits_of_later_ones(gpu):

@@ -15,19 +15,20 @@ Note: TypeAlias = Callable[[str], None]
 CPU = _core.device("cpu")
 
 
-def objection(device: _core.device) -> str | None:
+def objection(device: _core.device, mixed: bool = False) -> str | None:
     """Why a device must not be used, if it fails the short check."""
     if device == CPU:
         return None
     # A run on the CPU need not load the self-test.
     from ..._selftest import admission
 
-    return admission.objection(device)
+    return admission.objection(device, mixed)
 
 
-def admit(device: _core.device) -> None:
+def admit(device: _core.device, mixed: bool = False) -> None:
     """Refuses, on every rank, a GPU that fails the short check on any."""
-    for rank, reason in enumerate(process_group().gather(objection(device), "the check of the GPUs", patient=True)):
+    reasons = process_group().gather(objection(device, mixed), "the check of the GPUs", patient=True)
+    for rank, reason in enumerate(reasons):
         if reason:
             raise InputError(f"on rank {rank}, " * (process_group().size > 1) + reason)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ... import _core
 from ..._support.errors import InputError
 from .learner import Gradient, Learner
+from .placement import admit
 from .process_group import process_group
 from .saved import Tally
 from .settings import Settings
@@ -22,6 +23,7 @@ def check_precision(settings: Settings, device: _core.device) -> None:
         raise InputError(
             f"mixed precision needs a GPU with cooperative matrices, and {lacking} has none: set precision to float32"
         )
+    admit(device, mixed=True)
 
 
 def scaled_gradient(
