@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .selection import FILES
+from .selection import FILES, KERNELS
 from .tools import HERE, SHADERS, WORK, CannotRun, Failed, conda_lavapipe, last_line, only_driver, system_lavapipe
 
 USUAL_WIDTH = 8
 # The kernels that use subgroups, lists or several passes.
 QUICK_TESTS = "test_kernels and (layer_norm or softmax or reductions or embedding or sorting or round) or ten_clipped"
-QUICK_TESTS += " or few_rows and Q4_K"
+QUICK_TESTS += " or few_rows and Q4_K or test_batch_norm or test_decoding or rows_are_added or both_directions"
+COOPERATIVE_TESTS = "cooperative or mixed_precision"
 
 PROBE = """
 import json, tapegrad as tg
@@ -78,6 +79,18 @@ class Configuration:
         ]
         return ", ".join(filter(None, parts))
 
+    def selection(self, options):
+        """pytest's arguments."""
+        if options.keywords:
+            return "-k", options.keywords, *FILES
+        if self.cooperative:
+            # The ordinary tests skip these, so CI runs them all.
+            return "-k", COOPERATIVE_TESTS, *KERNELS
+        if not options.quick:
+            return FILES
+        sample = "-p", "gpu_matrix.selection", "--sample", str(list(CONFIGURATIONS.values()).index(self))
+        return (*sample, "-k", QUICK_TESTS, *KERNELS) if self.compiles_anew else (*sample, *FILES)
+
     def __call__(self, log, options):
         variables = self.variables(log)
         _, output = log.python("-c", PROBE, **variables)
@@ -90,13 +103,9 @@ class Configuration:
             if "SYNC-HAZARD-WRITE-AFTER-WRITE" not in complaints(output):
                 raise CannotRun("no validation layer caught a deliberate hazard: apt install vulkan-validationlayers")
 
-        usual = "cooperative" if self.cooperative else QUICK_TESTS if options.quick and self.compiles_anew else ""
-        keywords = options.keywords or usual
-        turn = list(CONFIGURATIONS.values()).index(self)
-        sample = ("-p", "gpu_matrix.selection", "--sample", str(turn)) if options.quick else ()
         # The layer writes past Python, and only this kind of capture lets that through.
-        pytest = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--capture=sys", "-m", "gpu", "-k", keywords)
-        status, output = log.python(*pytest, *sample, *FILES, **variables)
+        pytest = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--capture=sys", "-m", "gpu")
+        status, output = log.python(*pytest, *self.selection(options), **variables)
         counts = re.findall(r"^(\d+ (?:passed|failed|skipped|error).*?)(?:, \d+ deselected)? in ", output, re.MULTILINE)
         summary = f"{self.describe(facts)}: {counts[-1] if counts else f'pytest ended with status {status}'}"
         if status or not counts or "passed" not in counts[-1]:
@@ -110,10 +119,10 @@ class Configuration:
 
 # The slowest first.
 CONFIGURATIONS = {
+    "cooperative": Configuration(conda_lavapipe, cooperative=True),
     "tiny": Configuration(system_lavapipe, limits="tiny", checks=True),
     "width16": Configuration(conda_lavapipe, width=16),
     "width4": Configuration(conda_lavapipe, width=4, checks=True),
-    "cooperative": Configuration(conda_lavapipe, checks=True, cooperative=True),
     "validation": Configuration(system_lavapipe, validated=True),
     "default": Configuration(system_lavapipe, limits="default"),
 }

@@ -9,28 +9,32 @@ import pytest
 from .tools import ROOT
 
 NAMES = """
-    ops kernels gpu_kernels gpu_draws quantised_kernels transformer_ops optim
+    kernels gpu_kernels gpu_draws quantised_kernels transformer_ops optim mixed_precision
     attention_kernels cooperative_products gpu_images large_scatters recurrent_kernels narrow_elements
 """
-FILES = [next((ROOT / "tests").rglob(f"test_{name}.py")) for name in NAMES.split()]
+OP_TABLE, *KERNELS = (next((ROOT / "tests").rglob(f"test_{name}.py")) for name in ["ops", *NAMES.split()])
+FILES = [OP_TABLE, *KERNELS]
+# Most rows of the op table differ only in a formula, which no configuration changes.
+ROWS_APART = 4
 
 _BEGAN = time.monotonic()
 
 
 def pytest_addoption(parser):
     add = parser.addoption
-    add("--sample", type=int, metavar="TURN", help="one case of each test, and of each op. TURN says which")
+    add("--sample", type=int, metavar="TURN", help="one case of each test, and of some ops. TURN says which")
     add("--share", type=int, nargs=2, metavar=("INDEX", "COUNT"), help="one of COUNT shares, in a shuffled order")
     add("--stop-after", type=float, metavar="SECONDS", help="begin no test after this")
 
 
 def sample(items, turn):
-    """Neighbouring rows of the op table take different tests, so that every row and every kind of test is run."""
-    groups = defaultdict(list)
+    """Each row that is taken from the op table gets the next kind of test, so that every kind is run."""
+    rows, others = defaultdict(list), defaultdict(list)
     for item in items:
         row = item.callspec.params.get("row") if hasattr(item, "callspec") else None
-        groups[getattr(row, "name", item.function)].append(item)
-    chosen = {tests[(number + turn) % len(tests)] for number, tests in enumerate(groups.values())}
+        (rows[row.name] if hasattr(row, "name") else others[item.function]).append(item)
+    groups = [*list(rows.values())[turn % ROWS_APART :: ROWS_APART], *others.values()]
+    chosen = {tests[(number + turn) % len(tests)] for number, tests in enumerate(groups)}
     return [item for item in items if item in chosen]
 
 

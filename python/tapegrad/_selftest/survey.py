@@ -8,7 +8,7 @@ from .. import _core
 from .supervisor import Command, Part, supervise
 
 _STEPS = 200
-_NO_MATRICES = "needs a GPU that has cooperative matrices"
+_NO_MATRICES = "needs a GPU with cooperative matrices"
 
 
 def _tapegrad(*words: object) -> Command:

@@ -31,8 +31,8 @@ def test_an_entry_point_is_reached_only_by_a_variant_of_its_own_file(tmp_path):
 @pytest.mark.parametrize("name", ["width4", "width16", "tiny", "default", "cooperative"])
 def test_a_configuration_that_was_ignored_fails(name):
     usual = configurations.WEBGPU_DEFAULTS | {"subgroups": 1, "min_subgroup_size": 8, "max_subgroup_size": 8}
-    usual |= {"checks": int(name == "cooperative"), "splits": 0, "cooperative": 0}
-    configurations.CONFIGURATIONS["validation"].confirm(usual | {"checks": 0})
+    usual |= {"checks": 0, "splits": 0, "cooperative": 0}
+    configurations.CONFIGURATIONS["validation"].confirm(usual)
     with pytest.raises(Failed, match="did not take effect"):
         configurations.CONFIGURATIONS[name].confirm(usual)
 
@@ -83,14 +83,14 @@ def test_a_loop_that_waits_between_its_loads_or_before_its_arithmetic_fails(loop
             amd.judge([compiled._replace(**bad)])
 
 
-def test_the_sample_of_the_op_table_has_every_row_and_every_kind_of_test():
+def test_each_sample_has_every_kind_of_test_and_together_they_have_every_row():
     class Item:
-        def __init__(self, kind, **params):
-            self.function, self.callspec = kind, SimpleNamespace(params=params)
+        def __init__(self, function, **params):
+            self.function, self.callspec = function, SimpleNamespace(params=params)
 
-    items = [Item(kind, row=SimpleNamespace(name=row)) for kind in "abc" for row in "wxyz"]
-    items += [Item("no row", size=size) for size in range(3)]
-    assert [[item.function for item in selection.sample(items, turn)] for turn in (0, 1)] == [
-        [*"aabc", "no row"],
-        [*"abbc", "no row"],
-    ]
+    items = [Item(kind, row=SimpleNamespace(name=row)) for kind in "abc" for row in range(12)]
+    others = [Item("d", size=size) for size in range(3)]
+    samples = [selection.sample(items + others, turn) for turn in range(selection.ROWS_APART)]
+    assert all([item.function for item in sample] == list("abcd") for sample in samples)
+    assert {item.callspec.params["row"].name for sample in samples for item in sample[:-1]} == set(range(12))
+    assert {sample[-1] for sample in samples} == set(others)

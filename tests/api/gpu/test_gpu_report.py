@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from tapegrad import _core
 from tapegrad._run.cli import main
-from tapegrad._selftest import supervisor
+from tapegrad._selftest import supervisor, survey
 
 pytestmark = pytest.mark.slow
 
@@ -63,3 +64,10 @@ def test_with_no_such_gpu_the_report_says_why(tmp_path, capsys):
     assert report.count("FAILED") == 4 and ("there is no gpu:99" in report or "no GPU adapter" in report)
     assert main(["devices", "--report", str(tmp_path / "absent" / "report.md")]) == 1
     assert "absent" in capsys.readouterr().err
+
+
+def test_a_gpu_is_not_failed_for_lacking_mixed_precision(gpu, tmp_path):
+    if _core.gpu_facts(gpu)["cooperative"]:
+        pytest.skip("the adapter has it")
+    assert survey.write(survey.correctness(gpu)[-1:], tmp_path / "report.md", 600)
+    assert "mixed precision | not for this GPU |" in (tmp_path / "report.md").read_text(encoding="utf-8")
