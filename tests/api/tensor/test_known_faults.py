@@ -297,6 +297,13 @@ def test_counts_do_not_take_their_weights_dtype(device):
     assert tg.zeros(300, device=device).long().bincount(tg.ones(300, device=device).bool()).tolist() == [300]
 
 
+def test_integer_weights_are_never_rounded(gpu):
+    bins, weights = tg.tensor([0]), tg.tensor([2**24 + 1])
+    assert bins.bincount(weights).tolist() == [2**24 + 1]
+    with pytest.raises(TypeError, match=r"weights\.float\(\)"):
+        bins.to(gpu).bincount(weights.to(gpu))
+
+
 def test_composite_maths_at_its_edges():
     assert (10.0 ** tg.arange(12).double()).log10().tolist() == list(range(12))
     assert [f(tg.tensor(89.0)).item() for f in (tg.sinh, tg.cosh)] == pytest.approx([math.sinh(89)] * 2, rel=1e-6)

@@ -10,6 +10,7 @@ import numpy as np
 from ... import _core
 from ..arguments import Operand, is_tensor, needs_values, size_along
 from ..dispatch import op
+from ..modes import kind_of
 from ..tensor import Tensor
 from .creation import tensor
 from .cumulative import cumsum, diff
@@ -86,6 +87,8 @@ def unique_consecutive(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each whole number from 0 up occurs, or the sum of its weights.
 
+    Weights that are not float32 sum as float64. A GPU sums as float32, and refuses those that this would round.
+
     >>> tg.tensor([0, 3, 3]).bincount()
     tensor([1, 0, 0, 2])
     """
@@ -96,7 +99,13 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         return from_numpy(np.bincount(input.long().numpy(), minlength=max(minlength, 0)))
     addends = input.new_ones((), dtype=_core.int64).expand(len(input)) if weights is None else weights
     if weights is not None and weights.dtype is not _core.float32:
-        addends = weights.double() if weights.is_cpu else weights.float()
+        is_on_gpu = kind_of(weights.device) == "gpu"
+        if is_on_gpu and weights.itemsize > 2:
+            raise TypeError(
+                f"bincount: {weights.dtype._name} weights sum as float64, which the GPU lacks: pass weights.float(), "
+                "or move both tensors to the CPU"
+            )
+        addends = weights.float() if is_on_gpu else weights.double()
     return addends.new_zeros(max(minlength, int(input.max()) + 1 if len(input) else 0)).index_add(
         0, input.long(), addends
     )
