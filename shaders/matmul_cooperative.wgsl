@@ -6,9 +6,11 @@ enable wgpu_cooperative_matrix;
 
 const DOWN: u32 = TILE_ROWS / SIDE;
 const EACH_ACROSS: u32 = TILE_COLUMNS / SIDE / 2u;
-const MOST_EACH_DOWN: u32 = max(1u, 2u * DOWN * WIDEST_SUBGROUP / THREADS);
+// Under tiny limits, a software adapter's narrow subgroups are dealt as many rows as hardware's.
+const LEAST_WIDTH: u32 = select(1u, 32u, HAS_TINY_LIMITS);
+const MOST_EACH_DOWN: u32 = max(1u, 2u * DOWN * max(WIDEST_SUBGROUP, LEAST_WIDTH) / THREADS);
 // Any further ones repeat the work of these, and store nothing.
-const MOST_SUBGROUPS: u32 = min(2u * DOWN, THREADS / NARROWEST_SUBGROUP);
+const MOST_SUBGROUPS: u32 = min(2u * DOWN, THREADS / max(NARROWEST_SUBGROUP, LEAST_WIDTH));
 
 // A tile lies as its operand does. Its lines are padded by 16 bytes, the unit in which a matrix's must be aligned.
 const A_PITCH: u32 = select(TILE_ROWS, TILE_DEPTH, A_DEPTH_CONTIGUOUS) + 8u;

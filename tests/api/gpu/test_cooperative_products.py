@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tapegrad as tg
-from helpers import assert_close, leaf, normal, values
+from helpers import assert_close, leaf, normal, python, values
 from products import forced, on, random_blocks
 from tapegrad import _core
 from tapegrad._selftest import check, cooperative
@@ -57,6 +57,20 @@ def test_every_tiling_gives_the_same_bits(transposed, sizes, tilings, gpu, rng):
             found.append(values(on(gpu, a, transposed) @ on(gpu, b, transposed)))
     assert_close(found[0], rounded(a) @ rounded(b))
     assert len(found) > 1 and len({each.tobytes() for each in found}) == 1
+
+
+@pytest.mark.slow
+def test_subgroups_that_hold_several_rows_of_matrices_as_on_hardware(tilings):
+    code = """
+        import tapegrad as tg
+        from tapegrad import _core
+
+        _core.set_half_products(True)
+        _core.force_matmul_tiling("gpu", "cooperative/128x64")
+        a, b = tg.randint(-9, 10, (133, 31)).float(), tg.randint(-9, 10, (31, 67)).float()
+        assert tg.equal((a.to("gpu") @ b.to("gpu")).cpu(), a @ b)
+    """
+    python(code, TAPEGRAD_GPU_LIMITS="tiny")
 
 
 def test_a_layer_forward_and_backward_with_a_shared_input(smallest, gpu, rng):

@@ -11,6 +11,7 @@ from tapegrad import _core
 
 pytestmark = pytest.mark.slow
 
+UNHINDERED = {"TAPEGRAD_GPU_LIMITS": "adapter", "TAPEGRAD_GPU_CHECKS": "0"}
 PRODUCT = """
 import json, tapegrad as tg
 from tapegrad import _core
@@ -31,8 +32,7 @@ print(json.dumps(found | {"speeds": _core.matmul_speeds("gpu")}))
 
 def first_product(cache, timing="1"):
     """What a new process did for it. It follows a bad index that has not been raised yet."""
-    variables = {"TAPEGRAD_GPU_TIMING": timing, "TAPEGRAD_GPU_LIMITS": "adapter", "TAPEGRAD_GPU_CHECKS": "0"}
-    found = json.loads(python(PRODUCT, TAPEGRAD_CACHE=str(cache), **variables).stdout)
+    found = json.loads(python(PRODUCT, TAPEGRAD_CACHE=str(cache), TAPEGRAD_GPU_TIMING=timing, **UNHINDERED).stdout)
     assert (found["total"], found["error"], found["dispatches"], found["uploads"]) == (64**3, True, 1, 0)
     assert found["peak"] < 2**16
     return found | {"timed": found["pipelines"] > 1}
@@ -72,6 +72,24 @@ def test_processes_that_start_together_leave_one_record_for_the_next(gpu, tmp_pa
         assert first_product(path.parent)["timed"]
         mended = json.loads(path.read_bytes())
         assert (mended["identity"], len(mended["speeds"])) == (record["identity"], len(record["speeds"]))
+
+
+def test_no_recording_keeps_a_timing_and_the_next_one_needs_none(gpu, tmp_path):
+    code = """
+        import tapegrad as tg
+        from tapegrad import _core
+
+        ones, ids = tg.ones(64, 64, device="gpu"), tg.zeros(4, dtype=tg.int64, device="gpu")
+
+        def record():
+            recorder = _core.Recorder("gpu", [ones])
+            result = ones @ ones + ids[0]
+            return recorder.passes(ids, [result], [])
+
+        assert not record() and _core.matmul_speeds("gpu")
+        assert record()
+    """
+    python(code, TAPEGRAD_CACHE=str(tmp_path), TAPEGRAD_GPU_TIMING="1", **UNHINDERED)
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(gpu, tmp_path):

@@ -66,10 +66,12 @@ fn cooperative(limits: &Limits) -> String {
 const SIDE: u32 = {side}u;
 const NARROWEST_SUBGROUP: u32 = {narrowest}u;
 const WIDEST_SUBGROUP: u32 = {widest}u;
+const HAS_TINY_LIMITS: bool = {};
 alias LeftMatrix = coop_mat{side}x{side}<f16, A>;
 alias RightMatrix = coop_mat{side}x{side}<f16, B>;
 alias SumMatrix = coop_mat{side}x{side}<f32, C>;
-"
+",
+        limits.is_tiny
     )
 }
 

@@ -46,11 +46,6 @@ impl Cut {
         Self::among(sizes, gpu, |family| family != Family::Cooperative)
     }
 
-    /// Likewise, for operands that only the tiled loop can read well.
-    pub fn tiled(sizes: Sizes, gpu: &Gpu) -> Self {
-        Self::among(sizes, gpu, |family| family == Family::Tiled)
-    }
-
     /// For one whose operands may be rounded to f16. A few rows, which wait on memory and not on arithmetic, are still
     /// read directly.
     pub(super) fn in_halves(sizes: Sizes, gpu: &Gpu) -> Self {

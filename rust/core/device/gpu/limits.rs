@@ -2,7 +2,8 @@
 
 use super::settings::{LimitSet, Settings};
 use super::{Adapter, AdapterKind};
-use wgpu::{AdapterInfo, Backend, CooperativeMatrixProperties, CooperativeScalarType, Features};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use wgpu::{AdapterInfo, Backend, CooperativeMatrixProperties, CooperativeScalarType, DeviceType, Features};
 
 const COOPERATIVE: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
@@ -36,8 +37,20 @@ pub(crate) struct Limits {
     pub is_timed: bool,
 }
 
-/// What to open the adapter with.
-pub(super) fn request(adapter: &wgpu::Adapter, settings: &Settings) -> wgpu::DeviceDescriptor<'static> {
+/// A driver may list cooperative matrices that it cannot turn on. wgpu then panics, and the GPU does without them.
+pub(super) fn open(adapter: &wgpu::Adapter, settings: &Settings) -> Result<(wgpu::Device, wgpu::Queue), String> {
+    let open = |request| pollster::block_on(adapter.request_device(&request)).map_err(|error| error.to_string());
+    let mut request = request(adapter, settings);
+    if request.required_features.contains(COOPERATIVE) {
+        if let Ok(Ok(opened)) = catch_unwind(AssertUnwindSafe(|| open(request.clone()))) {
+            return Ok(opened);
+        }
+        request.required_features.remove(COOPERATIVE.difference(Features::SUBGROUP));
+    }
+    open(request)
+}
+
+fn request(adapter: &wgpu::Adapter, settings: &Settings) -> wgpu::DeviceDescriptor<'static> {
     let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY;
     if adapter.features().contains(COOPERATIVE)
         && cooperative_side(&adapter.get_info(), &adapter.cooperative_matrix_properties()).is_some()
@@ -65,6 +78,8 @@ fn cooperative_side(info: &AdapterInfo, offered: &[CooperativeMatrixProperties])
     if info.backend == Backend::Metal && apple_cores(&info.name).is_none() {
         return None;
     }
+    // lavapipe lists them at every width of subgroup, but refuses to open with a narrower, and crashes with a wider.
+    let is_sound = |side| info.device_type != DeviceType::Cpu || info.subgroup_max_size == side;
     let has = |side: u32| {
         offered.iter().any(|each| {
             [each.m_size, each.n_size, each.k_size] == [side; 3]
@@ -72,7 +87,7 @@ fn cooperative_side(info: &AdapterInfo, offered: &[CooperativeMatrixProperties])
                 && !each.saturating_accumulation
         })
     };
-    [16, 8].into_iter().find(|&side| has(side)).map(|side| side as usize)
+    [16, 8].into_iter().find(|&side| has(side) && is_sound(side)).map(|side| side as usize)
 }
 
 /// About how many cores the GPU of an Apple chip has. Its name is all that tells one from another.

@@ -63,8 +63,7 @@ impl Gpu {
     }
 
     fn open(index: usize, adapter: &Adapter, settings: &Settings) -> std::result::Result<Gpu, String> {
-        let request = adapter.handle.request_device(&limits::request(&adapter.handle, settings));
-        let (device, queue) = pollster::block_on(request).map_err(|error| error.to_string())?;
+        let (device, queue) = limits::open(&adapter.handle, settings)?;
         let fault = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (fault.clone(), fault.clone());
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| _ = on_error.set(error.to_string())));
