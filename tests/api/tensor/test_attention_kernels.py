@@ -170,7 +170,7 @@ def test_cooperative_attention(name, cooperative, rng):
 def test_cooperative_attention_of_rows_that_are_not_whole_words(size, cooperative, rng):
     case = Case((1, 2, 1, 19, 45, size, 10), {}, cooperative, rng, tg.float16)
     case.tensors = [inside_nans(each) for each in case.tensors]
-    case.check(case.attend(), HALF)
+    assert_close(case.attend(), case.expected.result, HALF)
 
 
 def test_autocast_takes_cooperative_attention(cooperative, rng):
