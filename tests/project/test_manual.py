@@ -33,7 +33,7 @@ def each(pages):
 def stand_ins(tmp_path_factory):
     """A tiny version of each file and model that the manual names. A folder is found before a hub name."""
     folder = tmp_path_factory.mktemp("stand-ins")
-    for name in ("my-text.txt", "other-text.txt", "books/one.txt"):
+    for name in ("my-text.txt", "other-text.txt", "shakespeare.txt", "books/one.txt"):
         write(folder / name, PROSE[:4000])
     write(folder / "examples.jsonl", [{"messages": chat(f"Is {n} even?", "No" if n % 2 else "Yes")} for n in range(9)])
     for name in ("train.csv", "test.csv"):
@@ -63,7 +63,7 @@ def test_the_examples_run(page, stand_ins, tmp_path, request):
         request.getfixturevalue("gpu")
     result = run(page, shutil.copytree(stand_ins, tmp_path / "work"))
     assert result.returncode == 0, result.stderr
-    if page.path.name == "README.md":
+    if page.path.name == "3-pytorch-code.md":
         assert float(re.findall(r"^loss (\S+)$", result.stdout, re.MULTILINE)[-1]) < 0.1
 
 
