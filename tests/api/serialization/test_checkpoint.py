@@ -218,10 +218,19 @@ def test_an_optimizers_load_hooks_see_the_whole_state(path):
     assert seen == [[0, 1, 2, 3]]
 
 
-def test_parameters_outside_the_model_are_not_dropped_silently(path):
-    model = nn.Linear(1, 1)
-    with pytest.warns(UserWarning, match="values of 1 of the optimizer's parameters"):
-        checkpoint.save(path, model, optim.SGD([*model.parameters(), nn.Parameter(tg.ones(1))]))
+def test_a_parameter_outside_the_model_is_restored_with_the_optimizer(path, device):
+    def made(scale):
+        model, scale = nn.Linear(1, 1).to(device), nn.Parameter(tg.tensor(scale, device=device))
+        return model, optim.SGD([model.weight, scale, model.bias]), scale
+
+    checkpoint.save(path, *made([2.0, 3.0])[:2])
+    model, optimizer, scale = made([1.0, 1.0])
+    checkpoint.load(path, model)
+    assert scale.tolist() == [1, 1]
+    checkpoint.load(path, model, optimizer)
+    assert scale.tolist() == [2, 3]
+    with pytest.raises(checkpoint.CheckpointError, match=r"'parameter 1' has the shape \(2,\)"):
+        checkpoint.load(path, *made([1.0])[:2])
 
 
 @pytest.mark.parametrize("name", ["run.safetensors", "run.frge"])

@@ -120,14 +120,16 @@ def restore(
     contents.rename(renaming(model, contents.parameters))
     with uninterrupted(), Undo(path) as undo:
         with blaming(path, CheckpointError, "it does not match the model: "):
-            finish_weights = weights.prepare(contents, model, trainable_only, undo)
+            copies = [weights.prepare(contents, model, trainable_only, undo)]
         if scheduler is not None:
             with blaming(path, CheckpointError, "it does not match the scheduler: "):
                 optimizers.load_scheduler(contents, scheduler, undo)
         if optimizer is not None:
             with blaming(path, CheckpointError, "it does not match the optimizer: "):
+                copies.append(weights.prepare_outside(contents, optimizer, undo))
                 optimizers.load_optimizer(contents, optimizer, model, undo)
-        finish_weights()
+        for finish in copies:
+            finish()
         if restore_generator:
             default_generator._stream.state = contents.generator
 

@@ -2,7 +2,6 @@
 
 import json
 import operator
-import warnings
 from typing import Any
 
 from ..._tensor import Tensor
@@ -56,12 +55,8 @@ def capture(
     _add_model(contents, model, frozen_parameters(model) if trainable_only else set())
     if optimizer is not None:
         contents.optimizer = optimizer_state(optimizer, model, contents.tensors)
-        if outside := contents.optimizer.parameters.count(None):
-            warnings.warn(
-                f"{path} does not hold the values of {outside} of the optimizer's parameters, which are not the "
-                "model's. To save them, put them in one module with it",
-                stacklevel=3,
-            )
+        named = enumerate(zip(contents.optimizer.parameters, optimizer._all_params(), strict=True))
+        contents.outside = {position: parameter for position, (name, parameter) in named if name is None}
     if scheduler is not None:
         state = encode(_sorted(scheduler.state_dict()), ("scheduler",), contents.tensors)
         contents.scheduler = SchedulerState(kind_of(scheduler), state)

@@ -64,6 +64,8 @@ class Contents(Generic[Values]):
     # The entries of the model's state dict that are not tensors.
     extra_state: dict[str, Node] = field(default_factory=dict)
     optimizer: OptimizerState | Moments[Values] | None = None
+    # The optimizer's parameters that are not the model's, such as a loss's, by their positions in it.
+    outside: dict[int, Values] = field(default_factory=dict)
     scheduler: SchedulerState | None = None
     # What the trainer keeps of local steps. `load` has no use for it.
     rounds: Node = None

@@ -45,6 +45,9 @@ def write(path: str, contents: Contents[Values], others: Mapping[str, Tensor | R
         tensors[_MOMENTS] = contents.optimizer.row
     elif contents.optimizer is not None:
         state["optimizer"] = vars(contents.optimizer)
+    if contents.outside:
+        state["outside"] = list(contents.outside)
+        tensors |= {f"outside.{position}": values for position, values in contents.outside.items()}
     if contents.scheduler is not None:
         state["scheduler"] = vars(contents.scheduler)
     if contents.rounds is not None:
@@ -130,6 +133,8 @@ def read(path: str, file: _core.OpenTensorFile) -> Contents[_core.Stored]:
         contents.optimizer = _moments(state["moments"], tensors.pop(_MOMENTS))
     elif "optimizer" in state:
         contents.optimizer = optimizer_from(state["optimizer"])
+        positions = (_integer(each, 0, len(contents.optimizer.parameters)) for each in state.get("outside", ()))
+        contents.outside = {position: tensors.pop(f"outside.{position}") for position in positions}
     if "scheduler" in state:
         contents.scheduler = SchedulerState(_typed(state["scheduler"]["kind"], str), state["scheduler"]["state"])
     return contents

@@ -9,6 +9,7 @@ from ..._tensor import Tensor
 from ...nn import Module
 from ...nn._quantised import QuantisedMatrix
 from ...nn.modules._state import _overrides
+from ...optim import Optimizer
 from ..stored import read_into
 from .capture import frozen_parameters
 from .contents import Contents
@@ -38,15 +39,28 @@ def prepare(contents: Contents[_core.Stored], model: Module, trainable_only: boo
     _check_names(contents, missing, [*(name for name in stored if name not in state), *contents.extra_state])
     for target, name in names.items():
         _check_fit(name, stored[name], target)
-    names = {target: name for target, name in names.items() if not isinstance(target, QuantisedMatrix)}
+    return _copying({target: stored[name] for target, name in names.items()}, undo)
 
+
+def prepare_outside(contents: Contents[_core.Stored], optimizer: Optimizer, undo: Undo) -> Callable[[], None]:
+    """The same for the optimizer's parameters that are not the model's. `load_optimizer` refuses another list."""
+    sources = {}
+    for position, parameter in enumerate(optimizer._all_params()):
+        if position in contents.outside:
+            sources[parameter] = contents.outside[position]
+            _check_fit(f"parameter {position}", sources[parameter], parameter)
+    return _copying(sources, undo)
+
+
+def _copying(sources: dict[Tensor, _core.Stored], undo: Undo) -> Callable[[], None]:
     def finish() -> None:
         if not undo.has_room:
             undo.pass_the_point_of_no_return()
-        for target, name in names.items():
-            if undo.has_room:
-                undo.keep(target)
-            read_into(target, stored[name])
+        for target, stored in sources.items():
+            if not isinstance(target, QuantisedMatrix):
+                if undo.has_room:
+                    undo.keep(target)
+                read_into(target, stored)
 
     return finish
 
