@@ -53,7 +53,7 @@ class Tensor(_Base):
     __module__ = "tapegrad"
     # NumPy's scalars and arrays leave mixed arithmetic to this class.
     __array_priority__ = 1000
-    _COPIES_GRAD = True
+    _COPIES_GRAD = _COPIES_VIEWS = True
 
     def __new__(cls, *arguments: Any, device: DeviceLike = None) -> Self:
         """The old constructor: `Tensor(2, 3)` takes sizes, and `Tensor([2, 3])` data."""

@@ -51,7 +51,7 @@ class Parameter(Tensor, metaclass=_Role):
     """
 
     # A copy of a model, such as a target network, starts with no gradients.
-    _COPIES_GRAD = False
+    _COPIES_GRAD = _COPIES_VIEWS = False
     __torch_function__ = staticmethod(disabled)
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:

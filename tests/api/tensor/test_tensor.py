@@ -94,6 +94,19 @@ def test_repr():
     assert f"{tg.tensor(0.25):.1%}" == "25.0%"
 
 
+@pytest.mark.parametrize("dtype", [tg.float32, tg.bfloat16, tg.int64, tg.bool])
+def test_deepcopy_keeps_views_of_one_tensor_together(device, dtype):
+    base = tg.zeros(3, 3, dtype=dtype, device=device)
+    row, whole, column, one = copy.deepcopy([base[1], base, base.T[2], base[1, 2]])
+    row.fill_(1)
+    assert whole.tolist() == [[0, 0, 0], [1, 1, 1], [0, 0, 0]]
+    assert (column.tolist(), one.item(), base.any().item()) == ([0, 1, 0], 1, False)
+
+
+def test_deepcopy_of_a_lone_view_leaves_the_rest_of_its_storage():
+    assert copy.deepcopy(tg.zeros(100, 2)[1]).untyped_storage().nbytes() == 8
+
+
 def test_deepcopy_is_independent():
     x = leaf([1, 2])
     x.sum().backward()

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from ... import _core
 from ..arguments import DTYPES
 from ..dispatch import op
+from ..storage import UntypedStorage
 from ..tensor import Tensor
 from . import exchange
+from .storages import view_of
 
 _protocol = op(function=False, complex=True)
 
@@ -51,11 +53,34 @@ def __copy__(input: Tensor) -> Tensor:
     return made
 
 
+class _Views:
+    """Keeps together the copies of tensors that share a storage. That is copied whole only once a second is met."""
+
+    def __init__(self) -> None:
+        self._firsts: dict[int, tuple[Tensor, Tensor]] = {}
+        self._storages: dict[int, UntypedStorage] = {}
+
+    def add(self, source: Tensor, made: Tensor) -> None:
+        first = self._firsts.setdefault(key := source._storage_id, (source, made))
+        if first[0] is source:
+            return
+        if key not in self._storages:
+            self._storages[key] = UntypedStorage._of(source).clone()
+            self._move(*first)
+        self._move(source, made)
+
+    def _move(self, source: Tensor, made: Tensor) -> None:
+        storage = self._storages[source._storage_id]
+        made.data = view_of(storage, source.dtype, source.storage_offset(), source._shape, source._strides)
+
+
 @_protocol
 def __deepcopy__(input: Tensor, memo: dict[int, Any]) -> Tensor:
     if not input.is_leaf:
         raise RuntimeError("only a leaf tensor can be deep-copied: use detach().clone() for a computed one")
     made = memo[id(input)] = _core.TensorBase.__new__(type(input), input.detach().clone())
+    if input._COPIES_VIEWS and input.numel() and not input.is_meta:
+        memo.setdefault(id(_Views), _Views()).add(input, made)
     made.requires_grad = input.requires_grad
     if input._COPIES_GRAD:
         made.grad = deepcopy(input.grad, memo)
