@@ -114,11 +114,6 @@ impl<'a> Inputs<'a> {
     pub fn one(&self, name: &str, shape: &[usize], dtype: DType) -> Result<Specs> {
         Ok([Spec { shape: Dims::from_slice(shape), dtype, device: self.device(name)? }].into())
     }
-
-    /// Whether a kernel that only the CPU has takes them.
-    pub fn suit_cpu_kernel(&self) -> bool {
-        self.arrays().all(|array| array.device() == Device::Cpu && super::is_fusable(array, 1))
-    }
 }
 
 impl Index<usize> for Inputs<'_> {

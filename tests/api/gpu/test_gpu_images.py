@@ -28,6 +28,11 @@ def assert_like_the_cpu(function, arrays, gpu, dtype=tg.float32, tolerance=1e-5)
         assert_close(one, other, tolerance)
 
 
+def rounds(gpu, count):
+    """Tiny limits bind each size in a way of its own, so that nearly every round compiles its shaders anew."""
+    return range(3 if _core.gpu_facts(gpu)["tiny"] else count)
+
+
 def batch_norm(training, x, weight, bias):
     mean, variance = (tg.linspace(0.5, end, x.size(1)).to(x.device, x.dtype) for end in (-1, 2))
     return F.batch_norm(x, mean, variance, weight, bias, training, 0.25), mean, variance
@@ -94,7 +99,7 @@ def random_pools(rng, axes):
 
 @pytest.mark.parametrize("axes", [1, 2, 3])
 def test_pooling_of_random_geometries_with_ties_and_nans(axes, gpu, rng):
-    for _ in range(12):
+    for _ in rounds(gpu, 12):
         size, pools = random_pools(rng, axes)
         x = rng.choice([-np.inf, -1, 0, 1, 2, np.nan], (2, 3, *size), p=[0.04, 0.3, 0.3, 0.2, 0.15, 0.01])
         for pool in pools:
@@ -131,13 +136,13 @@ def random_convolution(rng, inputs, outputs):
 
 @pytest.mark.parametrize("tiling", ["32x32x16/4x4", "direct/8"], indirect=True)
 def test_convolutions_of_random_geometries(tiling, gpu, rng):
-    for _ in range(40):
+    for _ in rounds(gpu, 40):
         function, shapes = random_convolution(rng, *rng.choice([2, 3, 5, 37], 2, p=[0.3, 0.3, 0.3, 0.1]).tolist())
         assert_like_the_cpu(function, [normal(rng, *shape) for shape in shapes], gpu)
 
 
 def test_depthwise_convolutions_of_random_geometries(gpu, rng):
-    for _ in range(60):
+    for _ in rounds(gpu, 60):
         function, shapes = random_convolution(rng, 1, int(rng.integers(1, 4)))
         assert_like_the_cpu(function, [normal(rng, *shape) for shape in shapes], gpu)
 
