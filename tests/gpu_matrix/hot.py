@@ -104,6 +104,8 @@ def images():
         both_ways(functools.partial(pool, kernel_size=3, stride=2, padding=1), image)
     for training in (True, False):
         both_ways(nn.BatchNorm2d(64).to(GPU).train(training), image)
+    # So large a channel is summed in parts.
+    both_ways(nn.BatchNorm2d(2).to(GPU), (4, 2, 256, 256))
 
 
 def cells():
