@@ -22,7 +22,8 @@ def _values(container: Any) -> Iterator[Any]:
     if isinstance(container, dict):
         # An optimizer's parameters are not its state.
         return (value for key, value in container.items() if type(key) is not str or key != "params")
-    return iter(container)
+    values: Iterator[Any] = iter(container)
+    return values
 
 
 class Snapshot:

@@ -66,7 +66,7 @@ class _Watch:
 
 def _watch(model: Module, optimizer: optim.Optimizer) -> _Watch:
     """Over all that a callback could edit between two steps."""
-    tables = [*_hook_tables(model), vars(optimizer), optimizer.state, *optimizer.state.values()]
+    tables: list[dict[Any, Any]] = [*_hook_tables(model), vars(optimizer), optimizer.state, *optimizer.state.values()]
     for layer in model.modules():
         tables += [vars(layer), layer._parameters, layer._buffers, layer._modules]
     lists = [optimizer.param_groups, *(group["params"] for group in optimizer.param_groups)]

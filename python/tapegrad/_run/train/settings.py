@@ -14,7 +14,7 @@ GROUPING = ("optimizer", "decayed", "embedding_lr_ratio", "head_lr_ratio", "vect
 OF_THE_OPTIMIZER = (*GROUPING, "lr", "beta1", "beta2", "momentum", "weight_decay")
 _OUTER = ("outer_lr", "outer_momentum")
 # A run records these only if they have other values.
-_UNSAID = {"ranks": 1, "pass_size": 0, "patience": 0, "pass_tokens": 0}
+_UNSAID: dict[str, object] = {"ranks": 1, "pass_size": 0, "patience": 0, "pass_tokens": 0}
 _UNSAID |= {"shard_optimizer": True, "local_steps": 1, "precision": "float32"}
 
 
