@@ -16,8 +16,10 @@ from .tools import HERE, HOT, WORK, Failed, last_line, only_driver
 CHIPS = {"renoir": 10, "navi21": 32}
 COOPERATIVE_CHIPS = {"navi31": 32}
 # These take no part in a step's time. Any other file's entry points are hot, so hot.py must call them.
-COLD = {"count_up", "random", "require", "sort"}
+COLD = {"count_up", "random", "require"}
 LEAST_OVERLAP = 0.5
+# The table gives these a row for each tiling or head size.
+BY_CASE = {"attention.wgsl", "matmul_tiled.wgsl", "matmul_cooperative.wgsl"}
 
 # It indexes a large array by a value, which takes scratch memory, and waits for each load as it is issued.
 BAD_SHADER = """
@@ -59,8 +61,7 @@ class Compiled(NamedTuple):
     def faults(self):
         if self.spills or self.scratch:
             yield f"spills {self.spills} registers, and takes {self.scratch:,} bytes of scratch memory"
-        # A quantised block's scale says where its weights lie, so those loads depend on each other.
-        if translation.entry_of(self.path) != "matmul_tiled" or self.path.parent.name == "quantised":
+        if translation.entry_of(self.path) != "matmul_tiled":
             return
         if not (loop := self.prefetch):
             yield "has no loop that loads, stages and multiplies"
@@ -89,14 +90,15 @@ def _span(values, show):
 
 
 def table(compiled):
-    """A row for each entry point, and for each case of hot.py's that is about it. A range is over its variants."""
+    """A row for each entry point. A range is over its variants."""
     rows = defaultdict(lambda: defaultdict(list))
     for each in compiled:
         file, family, case = translation.file_of(each.path), each.path.parent.parent.name, each.path.parent.name
-        rows[file, translation.entry_of(each.path), case if file.startswith(family) else ""][each.chip].append(each)
+        case = case if file in BY_CASE and family != "other" else ""
+        rows[file, translation.entry_of(each.path), case][each.chip].append(each)
     chips = dict.fromkeys(each.chip for each in compiled)
     headings = (f"{chip}: {name}" for chip in chips for name in ("registers", "occupancy"))
-    lines = [["File", "Kernel", "Workgroup KiB", *headings]]
+    lines = [["Shader", "Kernel", "Workgroup KiB", *headings]]
     for (file, entry, case), by_chip in sorted(rows.items(), key=lambda row: row[0][:2]):
         memory = [each.workgroup_bytes / 1024 for variants in by_chip.values() for each in variants]
         lines.append([file.removesuffix(".wgsl"), ", ".join(filter(None, (f"`{entry}`", case))), f"{max(memory):.3g}"])

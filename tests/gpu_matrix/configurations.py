@@ -11,7 +11,9 @@ from .tools import HERE, SHADERS, WORK, CannotRun, Failed, conda_lavapipe, last_
 USUAL_WIDTH = 8
 # The kernels that use subgroups, lists or several passes.
 QUICK_TESTS = "test_kernels and (layer_norm or softmax or reductions or embedding or sorting or round) or ten_clipped"
-QUICK_TESTS += " or few_rows and Q4_K or test_batch_norm or test_decoding or rows_are_added or both_directions"
+QUICK_TESTS += " or test_batch_norm or test_decoding or rows_are_added or both_directions"
+# With checked accesses, this one takes over a minute to compile.
+UNCHECKED_TESTS = f"{QUICK_TESTS} or few_rows and Q4_K"
 COOPERATIVE_TESTS = "cooperative or mixed_precision"
 
 PROBE = """
@@ -89,7 +91,8 @@ class Configuration:
         if not options.quick:
             return FILES
         sample = "-p", "gpu_matrix.selection", "--sample", str(list(CONFIGURATIONS.values()).index(self))
-        return (*sample, "-k", QUICK_TESTS, *KERNELS) if self.compiles_anew else (*sample, *FILES)
+        few = "-k", QUICK_TESTS if self.checks else UNCHECKED_TESTS, *KERNELS
+        return *sample, *(few if self.compiles_anew else FILES)
 
     def __call__(self, log, options):
         variables = self.variables(log)
@@ -117,12 +120,12 @@ class Configuration:
         return summary
 
 
-# The slowest first.
+# The slowest in CI first.
 CONFIGURATIONS = {
     "cooperative": Configuration(conda_lavapipe, cooperative=True),
-    "tiny": Configuration(system_lavapipe, limits="tiny", checks=True),
-    "width16": Configuration(conda_lavapipe, width=16),
-    "width4": Configuration(conda_lavapipe, width=4, checks=True),
     "validation": Configuration(system_lavapipe, validated=True),
     "default": Configuration(system_lavapipe, limits="default"),
+    "tiny": Configuration(system_lavapipe, limits="tiny", checks=True),
+    "width4": Configuration(conda_lavapipe, width=4, checks=True),
+    "width16": Configuration(conda_lavapipe, width=16),
 }

@@ -1,6 +1,6 @@
 """Calls each hot kernel, so that its variants are written out: `python -m gpu_matrix.hot FOLDER [PATTERN]`.
 
-A family's variants go to FOLDER/FAMILY/CASE. The queued work is thrown away, so lavapipe compiles next to nothing.
+A case's new variants go to FOLDER/FAMILY/CASE. The queued work is thrown away, so lavapipe compiles next to nothing.
 PATTERN selects among "FAMILY CASE".
 """
 
@@ -16,7 +16,8 @@ from tapegrad import _core, nn
 from tapegrad.nn import functional as F
 
 GPU = "gpu"
-HEAD_SIZES = (64, 80, 128, 256)
+# The largest that each variant serves.
+HEAD_SIZES = (32, 64, 128, 192, 256)
 
 
 def empty(*shape, dtype=tg.float32):
@@ -106,6 +107,8 @@ def images():
         both_ways(nn.BatchNorm2d(64).to(GPU).train(training), image)
     # So large a channel is summed in parts.
     both_ways(nn.BatchNorm2d(2).to(GPU), (4, 2, 256, 256))
+    both_ways(nn.GroupNorm(8, 64).to(GPU), image)
+    both_ways(functools.partial(F.unfold, kernel_size=3), image)
 
 
 def cells():
@@ -116,7 +119,8 @@ def cells():
 def scatter():
     for count in (512, 20_000):
         both_ways(F.embedding, ids(count), (1000, 64))
-    both_ways(lambda x: x.gather(1, ids(64, 512)), (64, 512))
+    for count in (1, 512):
+        both_ways(lambda x, index: x.gather(1, index), (64, 512), ids(64, count))
 
 
 def in_half(work, *arguments):
@@ -126,7 +130,7 @@ def in_half(work, *arguments):
 
 
 def cases():
-    """The first word of a family's shader files, the case's name, and its work."""
+    """Each one's family, name and work."""
     for tiling in _core.matmul_tilings(GPU):
         yield "matmul", tiling, functools.partial(products, tiling)
     for format in _core.Quantised.formats():
