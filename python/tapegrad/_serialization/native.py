@@ -9,6 +9,7 @@ class's name and its attributes, and a class or a function is its name.
 import io
 import json
 import math
+import warnings
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -39,6 +40,7 @@ _DEEPEST = 100
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, Size)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter, defaultdict)}
 _FACTORIES: dict[str | None, Any] = {None: None} | {kind.__name__: kind for kind in (list, dict, set, int, float)}
+_SINGLE_VALUES = (type(None), bool, int, float, complex, str, bytes, _core.dtype, _core.device)
 _FILE_PATHS: dict[str, Any] = {"Path": Path, "PurePosixPath": PurePosixPath, "PureWindowsPath": PureWindowsPath}
 _FILE_PATH_NAMES = {type(kind()): name for name, kind in _FILE_PATHS.items()}
 
@@ -54,6 +56,13 @@ def _identity(tensor: Tensor) -> tuple[Hashable, list[int]]:
     order = sorted(range(tensor.ndim), key=lambda dim: (tensor._strides[dim], tensor._shape[dim]))
     start = tensor._address or (tensor._storage_id, tensor.storage_offset())
     return (start, tensor.dtype, tuple((tensor._strides[dim], tensor._shape[dim]) for dim in order)), order
+
+
+def _is_data(value: Any, depth: int) -> bool:
+    if type(value) is dict or type(value) in _COLLECTIONS.values():
+        items = value.items() if type(value) is dict else value
+        return depth < _DEEPEST and all(_is_data(item, depth + 1) for item in items)
+    return isinstance(value, Tensor) or type(value) in _SINGLE_VALUES
 
 
 class Encoder:
@@ -87,7 +96,7 @@ class Encoder:
         if len(path) > _DEEPEST:
             raise _unsavable(f"inside itself, or nested over {_DEEPEST} deep", path[:4], "Flatten it")
         if isinstance(value, Tensor):
-            return self._tensor(value, path)
+            return self._with_attributes(value, path)
         if kind in (set, frozenset, *_MAPPINGS.values()) and any(map(objects.hashes_with_own_code, value)):
             raise _unsavable("keyed by objects with a __hash__ or __eq__ of their own", path, "Convert it to a list")
         if kind in _COLLECTIONS.values():
@@ -123,6 +132,15 @@ class Encoder:
         if value.default_factory not in _FACTORIES.values():
             raise _unsavable("a defaultdict with a function of its own", path, "Convert it with dict()")
         return ["defaultdict", pairs, getattr(value.default_factory, "__name__", None)]
+
+    def _with_attributes(self, tensor: Tensor, path: _Path) -> Any:
+        is_own = tensor not in self._numbers and not isinstance(tensor, QuantisedMatrix)
+        node, attributes = self._tensor(tensor, path), dict(vars(tensor)) if is_own else {}
+        for name in [name for name, value in attributes.items() if not _is_data(value, len(path))]:
+            # Any other object could keep the whole file from loading.
+            warnings.warn(f"save: a tensor's attribute {name!r} is not plain data, so it is left out", stacklevel=1)
+            del attributes[name]
+        return ["attributed", node, self._mapping(attributes, path)] if attributes else node
 
     def _tensor(self, tensor: Tensor, path: _Path) -> Any:
         if tensor in self._numbers:
@@ -216,6 +234,7 @@ class Decoder:
             "numpy_scalar": lambda dtype, digits: array_from(bytes.fromhex(digits), numpy_dtype(dtype), ())[()],
             "numpy_array": lambda dtype, shape, name: array_from(self.take_bytes(name), numpy_dtype(dtype), shape),
             "path": lambda kind, text: _FILE_PATHS[kind](text),
+            "attributed": lambda tensor, attributes: objects.attributed(self.value(tensor), self.value(attributes)),
             "global": resolver.find,
             "enum": self._enum,
             "object": self._object,

@@ -13,7 +13,7 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, cast
 
 from .._tensor import Tensor
 from ..nn.modules._hook_tables import TABLES as HOOK_TABLES
@@ -138,6 +138,15 @@ def attribute_name(name: str) -> str:
     if name.startswith("__array_"):
         raise ValueError(f"it has an object with the attribute {name}")
     return name
+
+
+def attributed(tensor: Any, attributes: Any) -> Tensor:
+    """None of them may hide a method, which would have whoever calls that call what the file chose."""
+    if not issubclass(type(tensor), Tensor) or type(attributes) is not dict or set(map(type, attributes)) - {str}:
+        raise ValueError("it has attributes of a tensor that are not a dict with names for keys")
+    own = {attribute_name(name): value for name, value in attributes.items() if not hasattr(Tensor, name)}
+    object.__getattribute__(tensor, "__dict__").update(own)
+    return cast(Tensor, tensor)
 
 
 def fill(instance: object, attributes: dict[str, Any], scanned: dict[int, object]) -> None:

@@ -15,7 +15,7 @@ from .._tensor.storage import UntypedStorage
 from .._tensor.typed_storage import NAMED_STORAGES, TypedStorage
 from ..nn.parameter import Parameter
 from .names import Resolver
-from .objects import attribute_name
+from .objects import attributed
 from .pickled_objects import Objects, class_of, needs_own_setstate
 from .pickled_values import PLAIN_NAMES, builders, expect
 from .placement import Placement
@@ -68,12 +68,8 @@ def _trainable(tensor: Tensor, requires_grad: object) -> Tensor:
 
 
 def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
-    """None of them may hide a method, which would have whoever calls that call what the file chose."""
     attributes = state[0] if type(state) is tuple and state else state
-    for name, value in expect({} if attributes is None else attributes, dict).items():
-        if not hasattr(Tensor, expect(name, str)):
-            object.__getattribute__(tensor, "__dict__")[attribute_name(name)] = value
-    return tensor
+    return attributed(tensor, expect({} if attributes is None else attributes, dict))
 
 
 def _parameter(data: object, requires_grad: object, hooks: object, attributes: object = None) -> Tensor:

@@ -95,6 +95,17 @@ def test_the_densest_structures_that_save_writes_are_not_refused(item):
     check_json(structure * (LONGEST_INLINE // len(structure)))
 
 
+def test_a_tensor_keeps_its_attributes(tmp_path):
+    weight, partner = tg.nn.Parameter(tg.ones(2)), tg.zeros(1)
+    weight.no_decay, weight.tuning, partner.owner = True, {"scales": (0.5, 2), "partner": partner}, weight
+    weight.callback = lambda: None
+    with pytest.warns(UserWarning, match="'callback' is not plain data"):
+        tg.save([weight, partner], tmp_path / "file")
+    weight, partner = tg.load(tmp_path / "file")
+    assert weight.no_decay is True and weight.tuning["scales"] == (0.5, 2)
+    assert weight.tuning["partner"] is partner and partner.owner is weight
+
+
 def test_names_that_collide_stay_apart():
     tensors = loaded(saved({"a.b": tg.tensor(1), "a": {"b": tg.tensor(2)}, "__metadata__": tg.tensor(3)}))
     assert [tensors["a.b"].item(), tensors["a"]["b"].item(), tensors["__metadata__"].item()] == [1, 2, 3]

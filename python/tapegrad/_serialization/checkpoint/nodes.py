@@ -14,7 +14,7 @@ from .errors import CheckpointError, DamagedCheckpointError, blaming
 
 
 class _StateEncoder(Encoder):
-    def _tensor(self, tensor: Tensor, path: tuple[object, ...]) -> Node:
+    def _with_attributes(self, tensor: Tensor, path: tuple[object, ...]) -> Node:
         return ["tensor", self.store(tensor.detach(), path)]
 
 
