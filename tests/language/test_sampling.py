@@ -205,6 +205,9 @@ def test_the_start_token_stays_first_when_the_context_fills(tmp_path, monkeypatc
     assert main(["sample", str(tmp_path / "run"), "--prompt", "big dogs", "--tokens", "3", "--seed", "0"]) == 0
     assert read[0] == [1, *codec.text_ids("big dogs")[-3:]]
     assert [ids[:3] for ids in read[1:]] == [[1, *ids[2:]] for ids in read[:2]]
+    read.clear()
+    assert len(list(generate(tg.models.load(tmp_path / "run"), [1, 5, 6, 7, 8], 2, seed=0))) == 2
+    assert read[0] == [1, 6, 7, 8] and read[1][:3] == [1, 7, 8]
 
 
 @pytest.mark.parametrize("answers", [False, True])

@@ -1,5 +1,6 @@
 """A model's text as it is drawn: continuing a prompt, or answering it in the model's chat format."""
 
+import contextlib
 import operator
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -156,4 +157,13 @@ def generate(
         raise TypeError("the prompt must be a text or one sequence of token ids. generate_batch takes many") from None
     if not ids:
         raise InputError("the prompt needs at least one token")
-    return Sampler(model, sampling).alone(ids, tokens, np.random.default_rng(seed), stop)
+    start_id = _start_id(model) if len(ids) + tokens > model.config.context else None
+    return Sampler(model, sampling, start_id=start_id).alone(ids, tokens, np.random.default_rng(seed), stop)
+
+
+def _start_id(model: LanguageModel) -> int | None:
+    """Token ids need no tokenizer, so one that cannot be read is no error."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        if codec := own_codec(model):
+            return codec.tokenizer.start_id
+    return None
