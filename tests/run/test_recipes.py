@@ -90,6 +90,7 @@ def test_a_transformer_inside_another_module_is_treated_as_it_is_alone():
     ("settings", "message"),
     [
         ("preset = 'nano'\nmomentum = 0.5", "momentum is a setting of the optimizer 'muon'"),
+        ("outer_lr = 0.7", "outer_lr is a setting of local steps"),
         ("preset = 'nano'\nhead_lr_ratio = 2", "trains no head of its own"),
         ("init_std = 0.5", "init_std needs init = 'gpt2'"),
         ("tied_head = true", "a tied head needs init = 'gpt2'"),

@@ -77,6 +77,9 @@ class Settings:
         check_settings(self)
         if self.optimizer != "muon" and self.momentum != Settings.momentum:
             raise InputError("momentum is a setting of the optimizer 'muon'. AdamW's is beta1")
+        for name in _OUTER if self.local_steps == 1 else ():
+            if getattr(self, name) != getattr(Settings, name):
+                raise InputError(f"{name} is a setting of local steps: raise local_steps above 1, or leave it out")
         if self.rows > _MOST_ROWS:
             factors = "batch_size times accumulate" + " times ranks" * (self.ranks > 1)
             raise InputError(f"{factors} must be at most {_MOST_ROWS:,}, but is {self.rows:,}")
