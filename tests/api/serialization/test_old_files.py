@@ -61,6 +61,19 @@ def test_a_run_keeps_the_reading_of_its_data_that_a_new_run_would_not_have(words
     assert main(["train", "--resume", "--out", words.split()[0], "--steps", "7"]) == 0
 
 
+@pytest.mark.parametrize(
+    ("run", "data", "is_alike"), [("run-texts", "texts.jsonl", True), ("run-columns", "pass.csv", False)]
+)
+def test_a_run_that_is_tuned_further_keeps_its_split_but_never_a_faulty_reading(run, data, is_alike, monkeypatch):
+    monkeypatch.chdir("faulty-v1")
+    old = f"{run}/previous.safetensors"
+    assert main(["train", data, "--from", old, "--out", "new", "--steps", "1", "--device", "cpu"]) == 0
+    before, after = (
+        tg.checkpoint.read_config(each)["training"]["data"] for each in (old, "new/checkpoint.safetensors")
+    )
+    assert (before == after) == is_alike
+
+
 def test_a_script_resumes_the_adapter_that_it_had(monkeypatch):
     monkeypatch.chdir("faulty-v1")
     for _ in range(2):

@@ -61,6 +61,10 @@ class Corpus(ABC):
         """The same in figures."""
         return {}
 
+    def has_the_records_of(self, other: "Corpus") -> bool:
+        """Whether it is split by records, whose tokens are the other's."""
+        return False
+
     def check_suits(self, rows: int) -> None:
         """Refuses data that a model with so many rows of embeddings cannot take, or would see little of."""
         if len(self.codec.tokenizer) > rows:
@@ -90,6 +94,10 @@ class _FileCorpus(Corpus):
         names = ", ".join(map(str, sources)) if len(sources) <= 3 else f"{sources[0]} and {len(sources) - 1:,} more"
         names += f", with {self._held_out.files.sources[0]} to validate on" if self._held_out else ""
         return f"{names}: {amount}{self.tokens:,} tokens, vocabulary {len(tokenizer):,} ({tokenizer.kind})"
+
+    def has_the_records_of(self, other: Corpus) -> bool:
+        is_split = not self._held_out and len(self._main.index) > 1
+        return is_split and isinstance(other, _FileCorpus) and np.array_equal(self._main.ids, other._main.ids)
 
     def _heading(self) -> str:
         first = self._main.files.first

@@ -27,7 +27,7 @@ from .changes import differences
 from .job import Job
 from .learner import Learner
 from .memory import Needs, hollow
-from .migrations import prepared
+from .migrations import prepared, with_first_split
 from .optimizers import optimizer_for
 from .plan import ARCHITECTURE, LORA, Plan
 from .preferences import Preferences, ReferencePass
@@ -181,6 +181,8 @@ def _from_model(plan: Plan, device: _core.device, reading: Progress, weights: bo
         needs = _needs(plan, _tuned(source, plan), source, device)
     codec = with_learnt_tokens(codec_of(source.origin), source)
     corpus = prepared(plan.data, codec, progress=reading)
+    if source.is_a_run:
+        corpus = with_first_split(corpus, codec, source.path, progress=reading)
     most = presets.TUNING_TEXT_CONTEXT if corpus.kind == "text" else presets.EXAMPLE_CONTEXT
     plan = plan.unless_given(context=corpus.fitting_context(min(most, own.config.context)))
     if corpus.kind == "pairs":

@@ -4,9 +4,11 @@ Version 1 is release 0.1.0. Its runs keep its reading of their data, faults and 
 split would make them other runs. `DataOptions.version` keeps its choice of files and of fields, and the rest is here.
 """
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,7 @@ from ..._language.models import LanguageModel
 from ..._language.models.adapters.merging import detach
 from ..._language.models.lora import adapted, lora_of, targeted
 from ..._serialization.checkpoint import open_checkpoint
+from ..._support.errors import InputError
 from ..._support.files import duplicate
 from ...nn import Module
 from ...nn.modules._state import renaming
@@ -216,3 +219,17 @@ def prepared(options: DataOptions, codec: Codec | None, **others: Any) -> Corpus
     return prepare(
         options, codec, rules=Rules(_understand, _tokenize, _sides) if options.version == 1 else Rules(), **others
     )
+
+
+def with_first_split(corpus: Corpus, codec: Codec, checkpoint: Path, **others: Any) -> Corpus:
+    """For tuning a run further on its own records. Version 1 held out others, so today's would be ones that it knows.
+
+    That version's rules are taken only where they give the very same tokens, and so bring none of their faults.
+    """
+    with contextlib.suppress(InputError, KeyError, TypeError):
+        training = migrated(open_checkpoint(checkpoint).config["training"])
+        if training["identity"]["data"]["version"] == 1:
+            first = prepared(replace(corpus.options, version=1), codec, **others)
+            if first.fingerprint == training["data"]["training_data"] and corpus.has_the_records_of(first):
+                return first
+    return corpus
