@@ -232,6 +232,18 @@ def test_what_would_be_wrong_is_refused(kind, changes, message, tmp_path):
         tg.models.load(publish(kind, tmp_path, **changes))(random_ids())
 
 
+def test_routers_are_not_trained_without_the_balancing_loss_that_is_asked_for(tmp_path):
+    model, ids = tg.models.load(publish("mixtral", tmp_path, output_router_logits=True)), random_ids()
+    loss = model.loss(ids, ids)
+    with pytest.raises(ValueError, match="load-balancing"):
+        loss.backward()
+    with pytest.raises(ValueError, match="load-balancing"):
+        model.train().loss(ids, ids)
+    adapted = tg.models.add_lora(model, 2).loss(ids, ids)
+    adapted.backward()
+    assert adapted.item() == pytest.approx(loss.item())
+
+
 def test_a_head_with_values_of_its_own_is_not_tied(tmp_path):
     model = tg.models.load(publish("olmo2", tmp_path, tie_word_embeddings=True))
     assert tg.equal(model.state_dict()["lm_head.weight"], tg.load(tmp_path / "model.safetensors")["lm_head.weight"])

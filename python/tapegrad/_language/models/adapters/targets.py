@@ -9,6 +9,7 @@ from ...._support.errors import InputError
 from ..families import Family
 from ..foreign.model import ForeignModel
 from ..layers import Embedding
+from ..layers.experts import routers_of
 from ..model import LanguageModel
 from .terms import Kind, stored
 
@@ -81,14 +82,8 @@ def head_of(model: nn.Module) -> object:
 
 def _roles(model: nn.Module) -> dict[int, str]:
     """By the modules' ids."""
-    roles: dict[int, str] = {}
-    for path, module in model.named_modules():
-        if "router" in type(module).__name__.lower() or "router" in path.split("."):
-            roles |= dict.fromkeys(map(id, module.modules()), "router")
-        elif "experts" in module._modules and (gate := module._modules.get("gate")) is not None:
-            roles |= dict.fromkeys(map(id, gate.modules()), "router")
-        if "norm" in type(module).__name__.lower():
-            roles[id(module)] = "norms"
+    roles = {id(module): "router" for router in routers_of(model) for module in router.modules()}
+    roles |= {id(module): "norms" for module in model.modules() if "norm" in type(module).__name__.lower()}
     if isinstance(model, LanguageModel):
         tables = (each for each in model.modules() if _is_embedding(each))
         tokens = next((each for each in tables if len(each.weight) == model.config.vocabulary), None)

@@ -87,6 +87,7 @@ class Foreign(Pretrained):
     @cached_property
     def config(self) -> ForeignConfig:
         text = self._configured[1].get_text_config(decoder=True)
+        parts = self.options, self.options.get("text_config") or {}
         with self._explained():
             context = _size(text, *_CONTEXTS, default=_ENDLESS)
             return ForeignConfig(
@@ -97,6 +98,7 @@ class Foreign(Pretrained):
                 heads=_size(text, "num_attention_heads", default=1),
                 width=_size(text, "hidden_size"),
                 steady_length=_steady_length(text, context),
+                needs_balance=any(part.get("output_router_logits") for part in parts),
             )
 
     @property

@@ -12,6 +12,7 @@ from ...._support.errors import InputError
 from ...._tensor import Tensor
 from ...._tensor.ops.exchange import from_numpy
 from ..head import Head
+from ..layers.experts import refuse_to_train, routers_of
 from ..layout import Layout
 from ..model import LanguageModel
 from ..reader import Reader
@@ -33,6 +34,8 @@ class ForeignConfig:
     width: int
     # Up to this length, a token's position is encoded the same whatever follows it.
     steady_length: int
+    # Whether its configuration asks for a load-balancing loss.
+    needs_balance: bool = False
 
 
 class _ReachedHead(BaseException):
@@ -127,6 +130,10 @@ class ForeignModel(LanguageModel):
             hidden = self._run(ids.long(), tail)
         if recomputes and not blocks:
             raise InputError(f"the blocks of a {self.config.model_type} model do not allow activation checkpointing")
+        if self.config.needs_balance and hidden.requires_grad:
+            weights = (weight for router in routers_of(self) for weight in router.parameters())
+            if any(weight.requires_grad for weight in weights):
+                refuse_to_train(hidden, self.training)
         return hidden
 
     @cached_property

@@ -1,6 +1,6 @@
 """A mixture of experts: each token goes through the few MLPs that a router picks for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
@@ -34,6 +34,23 @@ class MixtureConfig(DecoderConfig):
             )
 
 
+def routers_of(model: nn.Module) -> Iterator[nn.Module]:
+    """Those of any model, by the names that transformers gives them."""
+    for path, module in model.named_modules():
+        if "router" in type(module).__name__.lower() or "router" in path.split("."):
+            yield module
+        elif "experts" in module._modules and (gate := module._modules.get("gate")) is not None:
+            yield gate
+
+
+def refuse_to_train(result: Tensor, is_training: bool) -> None:
+    """For a result that depends on a trainable router which needs balancing."""
+    if is_training:
+        _refuse_unbalanced()
+    # Otherwise only backward tells, since DPO trains in evaluation mode.
+    result.register_hook(_refuse_unbalanced)
+
+
 def _refuse_unbalanced(gradient: Tensor | None = None) -> NoReturn:
     # That loss is no sum over tokens, so it would change with how a batch is split, packed and padded.
     raise InputError(
@@ -52,10 +69,7 @@ class Router(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         scores = _core.linear_narrow(x, weight := self.weight, None)
         if self.needs_balance and weight.requires_grad and scores.requires_grad:
-            if self.training:
-                _refuse_unbalanced()
-            # Otherwise only backward tells, since DPO trains in evaluation mode.
-            scores.register_hook(_refuse_unbalanced)
+            refuse_to_train(scores, self.training)
         return scores
 
 
