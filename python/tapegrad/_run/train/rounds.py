@@ -61,8 +61,8 @@ class RoundTrainer(Trainer):
                 end, has_met = self._furthest(started), True
             else:
                 metrics = self._step_alone(started)
-        if not has_met:
-            self._furthest(started)
+        # Catching up can take most of a round, so it is allowed as long.
+        self._furthest(started)
         joint = self._meet(log, started)
         self._show(metrics and joint, on_step)
 
