@@ -1,5 +1,7 @@
 """A replayed step has the bits of an eager one, and whatever could make it differ ends the replay."""
 
+from functools import wraps
+
 import numpy as np
 import pytest
 
@@ -94,6 +96,13 @@ def first(learner):
     return learner.model.blocks[0].mlp.up
 
 
+def wrap(learner, step):
+    learner.step = step
+    if step == 5:
+        forward = learner.model.norm.forward
+        learner.model.norm.forward = wraps(forward)(lambda x: forward(x) * learner.step)
+
+
 def load_state(learner, _):
     state = learner.optimizer.state_dict()
     state["state"] = {key: {name: each * 2 for name, each in held.items()} for key, held in state["state"].items()}
@@ -110,6 +119,7 @@ EDITS = {
     "hooks a layer": lambda learner, step: first(learner).register_forward_hook(lambda *seen: seen[2] * step),
     "sets a layer's setting": lambda learner, step: setattr(learner.model.blocks[0], "dropout", step / 10),
     "replaces a method": lambda learner, step: setattr(learner.model.norm, "forward", lambda x: x * step),
+    "wraps a method": wrap,
     "sets the decay": lambda learner, step: learner.optimizer.param_groups[0].update(weight_decay=step),
     "sets one count": lambda learner, _: learner.optimizer.state[first(learner).weight]["step"].zero_(),
     "forgets the state": lambda learner, _: learner.optimizer.state.clear(),

@@ -44,7 +44,11 @@ def _picked(hidden: Tensor, places: Ints) -> Tensor:
 
 
 def is_ours(code: object) -> bool:
-    return (getattr(code, "__module__", None) or "").startswith("tapegrad.")
+    module = getattr(code, "__module__", None)
+    if wrapped := getattr(code, "__wrapped__", None):
+        # `functools.wraps` gives a wrapper the module of what it wraps, but not its globals.
+        module = getattr(code, "__globals__", {}).get("__name__") if is_ours(wrapped) else None
+    return (module or "").startswith("tapegrad.")
 
 
 def _keeps_to_layouts(layer: nn.Module) -> bool:
