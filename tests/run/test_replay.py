@@ -7,6 +7,7 @@ import pytest
 
 import tapegrad as tg
 from tapegrad import _core
+from tapegrad._language.models.layers import Norm
 from tapegrad._language.objectives import NextToken
 from tapegrad._run.train.learner import Learner
 from tapegrad._run.train.optimizers import optimizer_for
@@ -128,6 +129,26 @@ EDITS = {
         lambda *_: first(learner).weight.grad.mul_(np.random.rand()) is None or None
     ),
 }
+
+
+def test_a_class_that_is_patched_takes_effect(gpu, monkeypatch):
+    plain = Norm.forward
+
+    def patch(_, step):
+        monkeypatch.setattr(Norm, "forward", lambda self, x: plain(self, x) * min(STEPS - step, 2))
+        if step == STEPS:
+            monkeypatch.undo()
+
+    assert replays_in(gpu, between=patch) == 6
+
+
+def test_a_setting_that_is_edited_in_place_takes_effect(gpu):
+    def edit(learner, step):
+        group = learner.optimizer.param_groups[0]
+        group["betas"] = group["betas"] if step > 5 else list(group["betas"])
+        group["betas"][0] = 1 / step
+
+    assert replays_in(gpu, between=edit) >= 6
 
 
 @pytest.mark.parametrize("name", EDITS)

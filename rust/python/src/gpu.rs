@@ -53,6 +53,7 @@ functions! {
     classes Kernel;
     fn may_fail_late(tensor: Core<Tensor>) -> bool, 0 => Ok(tensor.may_fail_late());
     fn require(holds: Core<Tensor>, message: &str) -> (), holds.numel() => holds.require(message);
+    fn half_products() -> bool, 0 => Ok(tapegrad::half_products());
     fn set_half_products(on: bool) -> bool, 0 => Ok(tapegrad::set_half_products(on));
     fn gpu_facts(device: Core<Device>) -> BTreeMap<&'static str, u64>, LONG => device.gpu_facts();
     fn lose_gpu(device: Core<Device>, silently: bool) -> (), LONG => device.lose(silently);

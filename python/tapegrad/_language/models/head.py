@@ -16,6 +16,8 @@ from .layers import Linear
 _CHUNK_ELEMENTS = {"cpu": 2**23, "gpu": 2**26}
 # Enough to be worth that pass, and the height of a GPU's tallest tile.
 _LEAST_ROWS = 128
+# A chunk's gradients are taken before the loss is scaled, and 1 / vocabulary can be below float16's normal numbers.
+_HALF_SCALE = 2.0**8
 
 
 def chunk_rows(vocabulary: int, device: _core.device) -> int:
@@ -47,12 +49,12 @@ class _InChunks(autograd.Function):
     def forward(ctx: Any, hidden: Tensor, weight: Tensor | None, targets: Tensor, head: "Head", count: int) -> Tensor:
         # The chunks' gradients add up in this leaf.
         leaf = None if weight is None else weight.detach().requires_grad_()
-        losses, slopes = [], []
+        losses, slopes, ctx.scale = [], [], _HALF_SCALE if _core.half_products() else 1.0
         for chunk, labels in _chunks(hidden.detach(), targets, count):
             rows = chunk.detach().requires_grad_(hidden.requires_grad)
             with autograd.enable_grad():
                 found = head._with(leaf)._losses(rows, labels)
-                found.sum().backward()
+                found.backward(found.new_full((), ctx.scale).expand_as(found))
             losses.append(found.detach())
             slopes += [] if rows.grad is None else [rows.grad]
         ctx.head = head
@@ -64,7 +66,8 @@ class _InChunks(autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, targets, *units = ctx.saved_tensors
         if not _core.is_grad_enabled():
-            return *(None if unit is None else unit * grad.unsqueeze(-1) for unit in units), None, None, None
+            factor = grad.unsqueeze(-1) / ctx.scale
+            return *(None if unit is None else unit * factor for unit in units), None, None, None
         # A second derivative needs the gradients on the tape, and so all the logits.
         since = _core.tape_position()
         rows, matrix = hidden.view_as(hidden), None if weight is None else weight.view_as(weight)

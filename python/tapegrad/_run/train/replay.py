@@ -5,6 +5,7 @@ eager. So does whatever the core finds that it cannot repeat, such as the read-b
 """
 
 import contextlib
+import copy
 import operator
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
@@ -48,7 +49,8 @@ def _hook_tables(model: Module) -> Iterator[dict[int, Any]]:
 
 def _is_all_ours(model: Module, optimizer: optim.Optimizer) -> bool:
     code = [each for table in _hook_tables(model) for each in table.values()]
-    code += [type(layer) for layer in model.modules()]
+    code += [each for layer in model.modules() for each in (type(layer), layer.forward)]
+    code += [optimizer.step, model.loss]
     code += [each for owner in (*model.modules(), optimizer) for each in vars(owner).values() if callable(each)]
     return all(map(is_ours, code)) and "_hooks" not in vars(optimizer)
 
@@ -70,7 +72,8 @@ def _watch(model: Module, optimizer: optim.Optimizer) -> _Watch:
     for layer in model.modules():
         tables += [vars(layer), layer._parameters, layer._buffers, layer._modules]
     lists = [optimizer.param_groups, *(group["params"] for group in optimizer.param_groups)]
-    return _Watch([*(dict.values(table) for table in tables), *lists])
+    classes = [vars(each).values() for each in {type(layer) for layer in model.modules()}]
+    return _Watch([*(dict.values(table) for table in tables), *lists, *classes])
 
 
 def _form(passes: list[Pass], constants: object) -> object:
@@ -115,6 +118,8 @@ class Replay:
         )
         self._form: object = None
         self._recorded: _Recorded | None = None
+        # Steady steps in a row that could not be replayed.
+        self._misses = 0
 
     def forget(self) -> None:
         """Frees the gradients that it holds."""
@@ -127,9 +132,13 @@ class Replay:
         last, self._form = self._form, self.is_on and _form(passes, constants)
         batch = [tensor for each in passes for tensor in each.part.batch] if self._form and self._form == last else []
         if batch and self._recorded and (numbers := self._replay(self._recorded, passes, step, batch)):
+            self._misses = 0
             return self._recorded.figures, numbers
         self.forget()
-        if batch and _core.are_plain_ids(batch) and _is_all_ours(self._model, self._optimizer):
+        self._misses += bool(batch)
+        # A try costs some time, so they grow rare where none succeeds.
+        is_due = self._misses < 8 or self._misses.bit_count() == 1
+        if batch and is_due and _core.are_plain_ids(batch) and _is_all_ours(self._model, self._optimizer):
             figures = self._record(passes, batch, run)
         else:
             figures = run(passes)
@@ -183,5 +192,5 @@ class Replay:
                 kernel_group(optimizer, group) if "ns_steps" in group else optimizer._kernel_group(group)
                 for group in optimizer.param_groups
             ]
-            recorded.update, recorded.groups = recorder.update(described), groups
+            recorded.update, recorded.groups = recorder.update(described), copy.deepcopy(groups)
         return False
