@@ -1,0 +1,93 @@
+"""How soon two hosts on a slow link reach one host's validation loss. They are network namespaces, so it needs root."""
+
+import json
+import math
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import Bench, Section, progress
+from tables import OURS, Measurement, Measurements, Table, figure, judged, median, percent, times
+
+from .links import hosts_of
+
+SHARE, RATES = 0.7, (100, 1000)
+ALONE, IN_STEP, LOCAL = "one host", "in step", "local steps"
+# Hosts that sum every gradient follow one host's losses, so a few steps tell their time.
+STEPS_IN_STEP = 20
+COMMON = "layers = 4\nheads = 4\nwidth = 224\nvalidation_rows = 16\nvalidate_every = 500\n"
+
+
+class Recipe(NamedTuple):
+    """Two hosts divide the preset's 12 rows, and need more steps than one if they take them apart."""
+
+    steps: int
+    steps_apart: int
+    local_steps: int
+
+
+RECIPES = {"nano": Recipe(1200, 1300, 100), "mini": Recipe(450, 500, 25)}
+
+
+def _turn(text: str, count: int, megabits: int, words: list[object]) -> Measurement:
+    with hosts_of(count, megabits) as hosts:
+        hosts.write("run.toml", COMMON)
+        for host in hosts:
+            shutil.copyfile(text, host.folder / "text.txt")
+        words = ["text.txt", "--config", "run.toml", "--device", "cpu", "--batch-size", 12 // count, *words]
+        began = time.perf_counter()
+        job = hosts.start("-m", "tapegrad", "train", *words, "--out", "run")
+        _, errors = job.communicate()
+        seconds = time.perf_counter() - began
+        if job.returncode:
+            sys.exit(f"{errors}The run ended with status {job.returncode}")
+        last = json.loads(Path(hosts[0].folder, "run", "metrics.jsonl").read_text(encoding="utf-8").splitlines()[-1])
+        return last | {"seconds": seconds, "sent": max(host.traffic()[0] for host in hosts)}
+
+
+def measure(bench: Bench) -> Measurements:
+    if not bench.text:
+        sys.exit('The section "local-steps" needs --text. Its recipes are sized for Tiny Shakespeare')
+    found: Measurements = {}
+    for preset, recipe in RECIPES.items():
+        steps, apart = (math.ceil(each * bench.scale) or 1 for each in (recipe.steps, recipe.steps_apart))
+        cases = {ALONE: (1, RATES[0], ["--steps", steps])}
+        for rate in RATES:
+            cases[f"{rate} Mbit/s, {LOCAL}"] = 2, rate, ["--steps", apart, "--local-steps", recipe.local_steps]
+            cases[f"{rate} Mbit/s, {IN_STEP}"] = 2, rate, ["--steps", min(steps, STEPS_IN_STEP)]
+        for name, (count, rate, words) in cases.items():
+            if bench.wants(case := f"{preset}, {name}"):
+                progress(case)
+                turns = [_turn(bench.text, count, rate, ["--preset", preset, *words]) for _ in range(bench.rounds)]
+                found[case] = {OURS: turns[-1] | {"seconds": [turn["seconds"] for turn in turns]}}
+    return found
+
+
+def report(found: Measurements) -> list[Table]:
+    whole, in_step = [], []
+    for case, by_contender in found.items():
+        run, alone = by_contender[OURS], found.get(f"{case.partition(',')[0]}, {ALONE}", {}).get(OURS)
+        row = {"Run": case, "Tokens/s": f"{run['tokens_per_s']:,.0f}"}
+        if case.endswith(IN_STEP):
+            in_step.append(row | {"Of one host's time": alone and percent(alone["tokens_per_s"] / run["tokens_per_s"])})
+            continue
+        row |= {"Steps": f"{run['step']:,}", "Seconds": times(run, 1), "Loss": f"{run['val_loss']:.4f}"}
+        if alone and run is not alone:
+            share = median(run) / median(alone)
+            row |= {"A host sends, MB": figure(run["sent"] / 1e6), "Of one host's time": percent(share)}
+            row |= judged(f"its loss in {percent(SHARE)}", share <= SHARE and run["val_loss"] <= alone["val_loss"])
+        whole.append(row)
+    return [
+        Table(
+            "Whole runs of `tapegrad train` with one core a host, start-up, validation and saving included, and their "
+            "last validation losses. Each preset is grown to 4 layers of width 224. `nano` steps by AdamW, and `mini` "
+            "by Muon, whose work does not shrink with the batch.",
+            whole,
+        ),
+        Table(f"Two hosts that sum every step's gradient, over the last 10 of {STEPS_IN_STEP} steps.", in_step),
+    ]
+
+
+SECTION = Section("Local steps", measure, report, by_default=False)
