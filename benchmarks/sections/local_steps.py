@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
     local_steps: int
 
 
-RECIPES = {"nano": Recipe(1200, 1300, 100), "mini": Recipe(450, 500, 25)}
+RECIPES = {"nano": Recipe(1200, 1440, 100), "mini": Recipe(450, 500, 25)}
 
 
 def _turn(text: str, count: int, megabits: int, words: list[object]) -> Measurement:

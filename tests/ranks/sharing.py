@@ -14,7 +14,8 @@ import tapegrad as tg
 import tapegrad.distributed as dist
 from helpers import assert_close
 from tapegrad import nn
-from tapegrad._run.train import collecting
+from tapegrad._run.train import collecting, language
+from tapegrad._run.train.plan import Plan
 from tapegrad._serialization.checkpoint import open_checkpoint
 from tapegrad.distributed import _ring
 from tapegrad.distributed._group import everyone
@@ -149,6 +150,7 @@ def test_weights_that_are_unused_thawed_strided_or_tied_by_memory_are_stepped_as
             self.layers, self.unused = made(), nn.Parameter(tg.ones(4))
             self.layers[0].requires_grad_(False)
             self.layers[3].weight = nn.Parameter(self.layers[1].weight.detach().t())
+            self.layers[5].bias = nn.Parameter(self.layers[5].weight.detach()[3])
 
         def forward(self, x):
             return self.layers(x)
@@ -162,6 +164,22 @@ def test_weights_that_are_unused_thawed_strided_or_tied_by_memory_are_stepped_as
     assert_alike(*models)
     assert_same_on_all(models[0])
     assert models[0].unused.tolist() == [1] * 4 and not tg.equal(models[0].layers[0].weight, made()[0].weight)
+
+
+def test_a_rank_that_owns_nothing_still_learns(out):
+    sharded, whole = (made()[0] for _ in range(2))
+    for model in (sharded, whole):
+        fit(model, out / str(model is whole), (X, Y.expand(-1, 8)), shard_optimizer=model is sharded)
+    assert_alike(sharded, whole)
+    assert_same_on_all(sharded)
+
+
+def test_a_machines_ranks_divide_the_room_for_activations_unless_that_would_change_dropout():
+    def pass_rows(**values):
+        plan = Plan.new({"preset": "gpt2", "layers": 4, "ranks": SIZE, **values})
+        return language.begin(plan, tg.device("cpu"), lambda *_: None).plan.settings.pass_rows
+
+    assert 2 * pass_rows() <= pass_rows(dropout=0.1)
 
 
 def test_a_disk_that_fills_during_a_save_fails_every_rank_and_spares_the_last_checkpoint(out, monkeypatch):
