@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
     local_steps: int
 
 
-RECIPES = {"nano": Recipe(1200, 1440, 100), "mini": Recipe(450, 500, 25)}
+RECIPES = {"nano": Recipe(1200, 1440, 100)}
 
 
 def _turn(text: str, count: int, megabits: int, words: list[object]) -> Measurement:
@@ -82,8 +82,7 @@ def report(found: Measurements) -> list[Table]:
     return [
         Table(
             "Whole runs of `tapegrad train` with one core a host, start-up, validation and saving included, and their "
-            "last validation losses. Each preset is grown to 4 layers of width 224. `nano` steps by AdamW, and `mini` "
-            "by Muon, whose work does not shrink with the batch.",
+            "last validation losses. The preset is grown to 4 layers of width 224.",
             whole,
         ),
         Table(f"Two hosts that sum every step's gradient, over the last 10 of {STEPS_IN_STEP} steps.", in_step),
