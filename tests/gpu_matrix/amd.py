@@ -15,8 +15,6 @@ from .tools import HERE, HOT, WORK, Failed, last_line, only_driver
 # Each chip, and the most waves that its driver counts on a SIMD.
 CHIPS = {"renoir": 10, "navi21": 32}
 COOPERATIVE_CHIPS = {"navi31": 32}
-# These take no part in a step's time. Any other file's entry points are hot, so hot.py must call them.
-COLD = {"count_up", "random", "require"}
 LEAST_OVERLAP = 0.5
 # The table gives these a row for each tiling or head size.
 BY_CASE = {"attention.wgsl", "matmul_tiled.wgsl", "matmul_cooperative.wgsl"}
@@ -133,7 +131,7 @@ def check(log, options):
     compiled = [each for each in compiled if each.path != bad]
     print(table(compiled), end="\n\n", flush=True)
     judge(compiled)
-    if missing := translation.unreached(variants, but={*COLD, *translation.COOPERATIVE}):
+    if missing := translation.unreached(variants, but={*translation.COLD, *translation.COOPERATIVE}):
         raise Failed(f"hot.py does not call {', '.join(missing)}")
     return f"{len(variants)} variants on {' and '.join(CHIPS)}: none spills, and each matmul tile is one trip to memory"
 

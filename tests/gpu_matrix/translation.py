@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from .tools import HERE, HOT, ROOT, SHADERS, CannotRun, Failed, conda_tools, last_line
 
 CRATE = HERE / "translate"
+# These take no part in a step's time. Any other file's entry points are hot, so hot.py must call them.
+COLD = {"count_up", "random", "require"}
 # The files whose entry points only some adapters can run.
 COOPERATIVE = {"matmul_cooperative"}
 # Few enough for any command line.
@@ -65,8 +67,9 @@ def run(log, variants, jobs, *flags):
 def translate(log, options):
     run(log, variants := _variants(), options.jobs)
     summary = f"{len(variants):,} variants to SPIR-V, MSL and HLSL"
-    # A sample of the tests may miss one.
-    if missing := unreached(variants if options.quick else SHADERS.glob("*.wgsl")):
+    # A sample of the tests may miss any, and hot.py calls only the hot ones.
+    missing = unreached(variants, but=COLD) if options.quick else unreached(SHADERS.glob("*.wgsl"))
+    if missing:
         raise Failed(f"{summary}, but no test ran {', '.join(missing)}")
     return f"{summary}, of all {len(entry_points())} entry points"
 
