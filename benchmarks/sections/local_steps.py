@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
     local_steps: int
 
 
-RECIPES = {"nano": Recipe(1200, 1440, 100)}
+RECIPES = {"nano": Recipe(1200, 1350, 50)}
 
 
 def _turn(text: str, count: int, megabits: int, words: list[object]) -> Measurement:

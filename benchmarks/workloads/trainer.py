@@ -28,6 +28,8 @@ class Step:
         model = T.models.Transformer(config).to(device)
         self._learner = Learner(model, optimizer_for(model, settings), NextToken(model), settings)
         self._learner.replay.is_on, self._learner.loss_scale = replays, 2.0**16 if mixed else None
+        # As in the command, which has no callback of a user's.
+        self._learner.replay.is_watched = False
         rows = np.random.default_rng(0).integers(0, VOCABULARY, (settings.batch_size, config.context + 1))
         batch = T.tensor(rows[:, :-1]), T.tensor(rows[:, 1:])
         self._parts, self._steps = [Part(batch, batch[1].numel(), batch[1].numel())], itertools.count(1)

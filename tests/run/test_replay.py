@@ -9,6 +9,8 @@ import tapegrad as tg
 from tapegrad import _core
 from tapegrad._language.models.layers import Norm
 from tapegrad._language.objectives import NextToken
+from tapegrad._run.cli import main
+from tapegrad._run.train import replay
 from tapegrad._run.train.learner import Learner
 from tapegrad._run.train.optimizers import optimizer_for
 from tapegrad._run.train.settings import Settings
@@ -67,6 +69,25 @@ def replays_in(device, **options):
 def test_a_steady_step_is_replayed_with_an_eager_ones_bits(options, gpu):
     # The first step makes the optimizer's state, and the second is recorded.
     assert replays_in(gpu, **options) == 2 * (STEPS - 2)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_the_command_replays_to_an_eager_runs_checkpoint(dropout, gpu, tmp_path, monkeypatch):
+    (tmp_path / "text.txt").write_text("to be, or not to be: that is the question. " * 20)
+    sizes = f"layers = 1\nheads = 2\nwidth = 16\ncontext = 8\ndropout = {dropout}\nvalidation_rows = 2\n"
+    (tmp_path / "run.toml").write_text(sizes)
+    monkeypatch.chdir(tmp_path)
+
+    def run(out):
+        before = _core.gpu_counters(gpu)["replays"]
+        flags = f"--preset nano --config run.toml --steps {STEPS} --validate-every 4 --batch-size 2 --device {gpu}"
+        assert main(["train", "text.txt", "--out", out, *flags.split()]) == 0
+        return (tmp_path / out / "checkpoint.safetensors").read_bytes(), _core.gpu_counters(gpu)["replays"] - before
+
+    replayed, count = run("replayed")
+    monkeypatch.setattr(replay, "_is_all_ours", lambda *_: False)
+    assert run("eager") == (replayed, 0)
+    assert count >= STEPS
 
 
 def test_dropout_is_drawn_again_alike_under_activation_checkpointing(gpu):

@@ -38,9 +38,12 @@ class Pass:
     def is_of_rows(self) -> bool:
         """A user's batch that is not goes whole to the model, which says what is wrong with it."""
         batch = self.part.batch
-        if not isinstance(batch, Sequence) or len(batch) < 2 or not all(isinstance(each, Tensor) for each in batch):
+        if not isinstance(batch, tuple | Sequence) or len(batch) < 2:
             return False
-        return batch[0].ndim == 2 and batch[0].shape == batch[1].shape and not batch[0].is_floating_point()
+        if not all(isinstance(each, Tensor) for each in batch):
+            return False
+        shape = batch[0]._shape
+        return len(shape) == 2 and shape == batch[1]._shape and not batch[0].dtype.is_floating_point
 
     @cached_property
     def rows(self) -> tuple[Ints, Ints]:

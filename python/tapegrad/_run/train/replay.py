@@ -116,6 +116,8 @@ class Replay:
             and type(objective) is NextToken
             and type(optimizer) in (optim.AdamW, optim.Adam, MuonWithAdamW)
         )
+        # Whether a user's code may run between steps, and edit the model or draw from a generator.
+        self.is_watched = True
         self._form: object = None
         self._recorded: _Recorded | None = None
         # Steady steps in a row that could not be replayed.
@@ -145,7 +147,9 @@ class Replay:
         return figures, figures.stacked.tolist()
 
     def _replay(self, recorded: _Recorded, passes: list[Pass], step: int, batch: list[Tensor]) -> list[float] | None:
-        if recorded.watch.has_changed():
+        if not self.is_watched and not any(recorded.draws):
+            return recorded.passes.replay(batch, recorded.draws)
+        if self.is_watched and recorded.watch.has_changed():
             return None
         states, stream = [], default_generator._stream
         for each, draws in zip(passes, recorded.draws, strict=True):

@@ -39,7 +39,7 @@ class Settings:
         1, "For slow links: the steps that each rank takes alone before their weights are merged", COUNT, flag="N"
     )
     outer_lr: float = setting(1.0, "With those, the rate at which the ranks' mean change is taken", POSITIVE)
-    outer_momentum: float = setting(0.5, "And its Nesterov momentum", BELOW_ONE)
+    outer_momentum: float = setting(0.6, "And its Nesterov momentum", BELOW_ONE)
     optimizer: Literal["adamw", "muon"] = setting(
         "adamw", "With `muon`, that steps the hidden matrices, and AdamW the rest", flag="NAME"
     )

@@ -48,6 +48,7 @@ class Trainer:
                 "patience counts validations, and nothing is held out: leave it out, or hold some data out"
             )
         check_precision(self.settings, self.learner.device)
+        self.learner.replay.is_watched = job.has_own_code
         self.step, self.saved_step, self.tally = 0, 0, Tally()
         self.lines: list[Metrics] = []
         self._fingerprints, self._team = job.fingerprints, process_group()
@@ -229,7 +230,8 @@ class Trainer:
     def _parts(self, step: int) -> list[Part]:
         """This rank's."""
         settings, ranks = self.settings, self._team
-        reseed(settings.seed, step, *(() if ranks.leads else ("rank", ranks.rank)))
+        if self.job.has_own_code:
+            reseed(settings.seed, step, *(() if ranks.leads else ("rank", ranks.rank)))
         return self.job.training.parts(settings.rows, self._part_rows, settings.seed, step, ranks.share)
 
     def _in_precision(self, compute: Callable[[], Gradient]) -> Gradient:
