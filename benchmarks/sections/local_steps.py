@@ -57,11 +57,13 @@ def measure(bench: Bench) -> Measurements:
         for rate in RATES:
             cases[f"{rate} Mbit/s, {LOCAL}"] = 2, rate, ["--steps", apart, "--local-steps", recipe.local_steps]
             cases[f"{rate} Mbit/s, {IN_STEP}"] = 2, rate, ["--steps", min(steps, STEPS_IN_STEP)]
-        for name, (count, rate, words) in cases.items():
+        # They take turns, since a shared machine's speed drifts.
+        for name, (count, rate, words) in [*cases.items()] * bench.rounds:
             if bench.wants(case := f"{preset}, {name}"):
                 progress(case)
-                turns = [_turn(bench.text, count, rate, ["--preset", preset, *words]) for _ in range(bench.rounds)]
-                found[case] = {OURS: turns[-1] | {"seconds": [turn["seconds"] for turn in turns]}}
+                turn = _turn(bench.text, count, rate, ["--preset", preset, *words])
+                before = found[case][OURS]["seconds"] if case in found else []
+                found[case] = {OURS: turn | {"seconds": [*before, turn["seconds"]]}}
     return found
 
 
