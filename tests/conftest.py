@@ -38,6 +38,13 @@ def gpu():
     tg.gpu.synchronize()
 
 
+@pytest.fixture
+def cooperative(gpu):
+    if not tg._core.gpu_facts(gpu)["cooperative"]:
+        pytest.skip("the adapter has no cooperative matrices")
+    return gpu
+
+
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request):
     return request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"

@@ -52,3 +52,12 @@ def python(code, *arguments, check=True, **variables):
     result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **variables}, timeout=300)
     assert not check or result.returncode == 0, result.stderr
     return result
+
+
+@contextlib.contextmanager
+def half_products():
+    before = _core.set_half_products(True)
+    try:
+        yield
+    finally:
+        _core.set_half_products(before)

@@ -3,7 +3,7 @@
 import pytest
 
 import tapegrad as tg
-from tapegrad import _core, nn
+from tapegrad import nn
 from tapegrad._run.train import trainer
 from tapegrad.train import fit
 
@@ -49,13 +49,6 @@ def test_a_step_that_overflows_is_taken_again_and_the_scale_is_resumed(any_devic
     *mixed, scale = train(tmp_path / "mixed", precision="mixed", resume=True, **large)
     assert mixed == plain
     assert scale == 2.0**11
-
-
-@pytest.fixture
-def cooperative(gpu):
-    if not _core.gpu_facts(gpu)["cooperative"]:
-        pytest.skip("the adapter has no cooperative matrices")
-    return gpu
 
 
 @pytest.mark.parametrize("loss_size", [1.0, 2.0**-14], ids=["plain", "gradients below float16's least"])

@@ -1,12 +1,10 @@
 """Products on cooperative matrices: the operands are rounded to f16 as they are staged, and the sums are f32."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
 import tapegrad as tg
-from helpers import assert_close, leaf, normal, python, values
+from helpers import assert_close, half_products, leaf, normal, python, values
 from products import forced, on, random_blocks
 from tapegrad import _core
 from tapegrad._selftest import check, cooperative
@@ -16,25 +14,14 @@ SMALLEST = "cooperative/32x32"
 
 
 @pytest.fixture
-def tilings(gpu):
-    if not _core.gpu_facts(gpu)["cooperative"]:
-        pytest.skip("the adapter has no cooperative matrices")
-    return _core.cooperative_tilings(gpu)
+def tilings(cooperative):
+    return _core.cooperative_tilings(cooperative)
 
 
 @pytest.fixture
 def smallest(tilings, gpu):
     with forced(gpu, SMALLEST):
         yield
-
-
-@contextlib.contextmanager
-def half_products():
-    before = _core.set_half_products(True)
-    try:
-        yield
-    finally:
-        _core.set_half_products(before)
 
 
 def rounded(array):

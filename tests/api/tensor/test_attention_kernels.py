@@ -1,13 +1,11 @@
 """Attention's kernels against NumPy, at sizes that cross their tiles, parts and launches."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
 import reference
 import tapegrad as tg
-from helpers import assert_close, counted, leaf, normal, values
+from helpers import assert_close, counted, half_products, leaf, normal, values
 from tapegrad import _core
 from tapegrad.nn import functional as F
 
@@ -130,22 +128,6 @@ def test_decoded_gradients_are_right_when_one_huge_score_takes_all(gpu, rng):
     F.scaled_dot_product_attention(q, k, v, scale=1.0).sum().backward()
     expected = reference.Attention(*map(values, (q, k, v)), scale=1.0)
     assert_close(v.grad, expected.gradients(np.ones(q.shape))[2])
-
-
-@pytest.fixture
-def cooperative(gpu):
-    if not _core.gpu_facts(tg.device(gpu))["cooperative"]:
-        pytest.skip("the adapter has no cooperative matrices")
-    return gpu
-
-
-@contextlib.contextmanager
-def half_products():
-    before = _core.set_half_products(True)
-    try:
-        yield
-    finally:
-        _core.set_half_products(before)
 
 
 # A weight, a score's gradient and the result are each rounded to 11 bits.
