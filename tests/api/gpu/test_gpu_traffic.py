@@ -137,8 +137,8 @@ def test_a_steady_step_reads_back_once_and_uploads_only_its_batch(preset, gpu, t
     monkeypatch.setattr(report, "result", lambda *arguments: None)
     assert main(["train", "data.txt", *words, "--device", gpu, "--steps=4", "--batch-size=2", "--accumulate=2"]) == 0
     third = {name: after[2][name] - after[1][name] for name in ("read_backs", "uploads", "pipelines")}
-    # Each of the two parts has its ids and its targets.
-    assert third == {"read_backs": 1, "uploads": 4, "pipelines": 0}
+    # It is replayed, so the ids and targets of both passes go up together.
+    assert third == {"read_backs": 1, "uploads": 1, "pipelines": 0}
 
 
 def test_sampling_reads_back_once_a_token(gpu):
